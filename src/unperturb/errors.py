@@ -1,0 +1,18 @@
+"""The error for mistakes that the caller can put right."""
+
+from collections.abc import Iterable
+lazy import difflib
+
+
+class UnperturbError(ValueError):
+    """Bad input or a wrong call. The message names the cause, and is fit to show to a user."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UnperturbError:
+    """The error for a name that is not among `known`, with the nearest match as a hint."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return UnperturbError(
+        f"Unknown {kind} '{name}'.{hint} Choices: {', '.join(choices) or 'there are none'}."
+    )
