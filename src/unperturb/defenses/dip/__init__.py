@@ -1,0 +1,1 @@
+"""Defenses that fit a network to each image (Ulyanov, Vedaldi and Lempitsky, 2018)."""
