@@ -1,0 +1,1 @@
+"""Measuring what a defense is worth: attacks × strengths × threat models, with self-checks."""
