@@ -1,0 +1,3 @@
+from unperturb.cli import main
+
+main()

@@ -1,0 +1,155 @@
+"""Streams of files through a purifier or a classifier, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from unperturb.classifiers import class_name, model_input
+from unperturb.defenses import Defended, Purifier
+from unperturb.defenses.detector import disagreement
+from unperturb.errors import UnperturbError
+from unperturb.images import Picture, read_picture, refuse_foreign, write_png
+from unperturb.modules import device_of, predict
+from unperturb.paths import Failure
+from unperturb.pixels import on_grid
+from unperturb.seeds import seeded
+from unperturb.streams import THREADS, ahead
+
+# A batch is cut short at this many samples, so that large photos go through one at a time.
+BATCH_SAMPLES = 12_000_000
+
+type Item[T] = tuple[Path, T | Failure]
+
+
+def _batches[T](
+    paths: Iterable[Path], read: Callable[[Path], T], size: int, samples: Callable[[T], int]
+) -> Generator[tuple[int, list[Item[T]]]]:
+    """Files read ahead, in batches that end at fixed positions, each with its last position."""
+
+    def attempt(path: Path) -> Item[T]:
+        try:
+            return path, read(path)
+        except UnperturbError as error:
+            return path, Failure(str(path), str(error))
+
+    batch: list[Item[T]] = []
+    held = position = 0
+    for position, (path, item) in enumerate(ahead(attempt, paths), 1):
+        batch.append((path, item))
+        held += 0 if isinstance(item, Failure) else samples(item)
+        if position % size == 0 or held >= BATCH_SAMPLES:
+            yield position, batch
+            batch, held = [], 0
+    if batch:
+        yield position, batch
+
+
+@torch.no_grad()
+def _by_shape(
+    function: Callable[[Tensor], Tensor], images: Sequence[Tensor], device: torch.device
+) -> list[Tensor]:
+    """`function` of each image, with those of one shape going through it together."""
+    results: dict[int, Tensor] = {}
+    for shape in dict.fromkeys(image.shape for image in images):
+        same = [i for i, image in enumerate(images) if image.shape == shape]
+        group = torch.stack([images[i] for i in same]) if same[1:] else images[same[0]][None]
+        results.update(zip(same, function(group.to(device)), strict=True))
+    return [results[i] for i in range(len(images))]
+
+
+def _purify(
+    purifier: Purifier, pictures: Sequence[Picture], device: torch.device, *seed: int
+) -> list[Picture]:
+    with seeded(*seed):
+        colours = _by_shape(purifier, [picture.colour for picture in pictures], device)
+    alphas: list[Tensor | None] = [picture.alpha for picture in pictures]
+    if any(alpha is not None for alpha in alphas):
+        # The same draws, in the same groups, so that a random shift moves alpha with its colour.
+        planes = [
+            torch.ones_like(colour) if alpha is None else alpha.expand(colour.shape)
+            for alpha, colour in zip(alphas, colours, strict=True)
+        ]
+        with seeded(*seed):
+            cleaned = _by_shape(purifier, planes, device)
+        alphas = [
+            None if a is None else c.mean(0, True) for a, c in zip(alphas, cleaned, strict=True)
+        ]
+    return [Picture.of(c, a, p.profile) for c, a, p in zip(colours, alphas, pictures, strict=True)]
+
+
+def purify_files(
+    purifier: Purifier,
+    outputs: Mapping[Path, Path],
+    device: torch.device,
+    seed: int,
+    size: int,
+    first: int = 0,
+) -> Generator[Path | Failure]:
+    """Clean each input into its output, and yield the input once that is written.
+
+    `first` is the number of inputs before these in a longer run, for seeding.
+    """
+
+    def read(path: Path) -> Picture:
+        refuse_foreign(outputs[path])
+        return read_picture(path)
+
+    def write(path: Path, picture: Picture) -> Path | Failure:
+        try:
+            write_png(outputs[path], picture)
+        except OSError as error:
+            return Failure(str(path), f"can't write {outputs[path]}: {error.strerror or error}")
+        return path
+
+    writes: deque[Future[Path | Failure]] = deque()
+    with ThreadPoolExecutor(THREADS) as pool:
+        for position, batch in _batches(outputs, read, size, lambda p: p.samples.numel()):
+            yield from (item for _, item in batch if isinstance(item, Failure))
+            good = {path: item for path, item in batch if isinstance(item, Picture)}
+            cleaned = _purify(purifier, list(good.values()), device, seed, first + position)
+            # The last batch was written while this one was cleaned.
+            while writes:
+                yield writes.popleft().result()
+            writes += (pool.submit(write, *job) for job in zip(good, cleaned, strict=True))
+        yield from (future.result() for future in writes)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    file: str
+    label: int
+    name: str
+    confidence: float
+    score: float | None
+    """The detector's, if it was asked for."""
+
+
+def read_for(model: nn.Module, path: Path) -> Tensor:
+    """A file as C×H×W pixels at the model's input size, on the 8-bit grid."""
+    return on_grid(model_input(model, read_picture(path).on_white()[None]))[0]
+
+
+def classify_files(
+    defended: Defended, paths: Iterable[Path], seed: int, size: int, score: bool = False
+) -> Generator[Prediction | Failure]:
+    model, device = defended.model, device_of(defended.model)
+    for position, batch in _batches(paths, lambda path: read_for(model, path), size, Tensor.numel):
+        images = [item for _, item in batch if isinstance(item, Tensor)]
+        with seeded(seed, position):
+            logits = iter(_by_shape(lambda x: predict(model, defended.purifier(x)), images, device))
+        bare = iter(_by_shape(lambda x: predict(model, x), images if score else [], device))
+        for path, item in batch:
+            if isinstance(item, Failure):
+                yield item
+                continue
+            row = next(logits)
+            label = int(row.argmax())
+            gap = float(disagreement(next(bare)[None], row[None])) if score else None
+            yield Prediction(
+                str(path), label, class_name(model, label), float(row.softmax(0)[label]), gap
+            )

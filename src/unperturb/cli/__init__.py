@@ -1,0 +1,35 @@
+"""The command line. Its modules import the library lazily, so that `--help` needs no PyTorch."""
+
+import sys
+
+import typer
+
+from unperturb.cli import attack, classify, demo, evaluate, listing, purify
+from unperturb.cli.options import SeveralValues
+from unperturb.cli.terminal import complain
+from unperturb.errors import UnperturbError
+
+app = typer.Typer(
+    help="Remove adversarial perturbations from images, and measure how much protection that buys.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(demo.demo)
+app.command()(purify.purify)
+app.command()(classify.classify)
+app.command()(attack.attack)
+app.command(cls=SeveralValues)(evaluate.evaluate)
+app.command("list")(listing.list_methods)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="unperturb")
+    except UnperturbError as error:
+        complain(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        complain(f"Error: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}")
+        sys.exit(1)
