@@ -7,7 +7,6 @@ import safetensors.torch
 import timm
 import torch
 from helpers import CLASS_NAMES, Linear, photos
-from PIL import Image
 
 import unperturb
 from unperturb.cli import main
@@ -111,7 +110,6 @@ def folder(tmp_path):
 def cli(capsys, monkeypatch, tmp_path):
     """Runs the command line in this process, and gives its exit code, output and errors."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:

@@ -62,6 +62,7 @@ def test_a_written_png_reads_back_exactly(tmp_path, channels):
     assert torch.equal(back.samples, picture.samples) and back.profile == profile
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_bad_files_get_their_cause_named(tmp_path):
     Image.effect_noise((64, 64), 50).save(tmp_path / "whole.png")
     Image.new("1", (10_100, 10_000)).save(tmp_path / "huge.png")

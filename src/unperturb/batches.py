@@ -14,7 +14,7 @@ from unperturb.defenses import Defended, Purifier
 from unperturb.defenses.detector import disagreement
 from unperturb.errors import UnperturbError
 from unperturb.images import Picture, read_picture, refuse_foreign, write_png
-from unperturb.modules import device_of, predict
+from unperturb.modules import device_of
 from unperturb.paths import Failure
 from unperturb.pixels import on_grid
 from unperturb.seeds import seeded
@@ -141,8 +141,8 @@ def classify_files(
     for position, batch in _batches(paths, lambda path: read_for(model, path), size, Tensor.numel):
         images = [item for _, item in batch if isinstance(item, Tensor)]
         with seeded(seed, position):
-            logits = iter(_by_shape(lambda x: predict(model, defended.purifier(x)), images, device))
-        bare = iter(_by_shape(lambda x: predict(model, x), images if score else [], device))
+            logits = iter(_by_shape(defended, images, device))
+        bare = iter(_by_shape(model, images if score else [], device))
         for path, item in batch:
             if isinstance(item, Failure):
                 yield item

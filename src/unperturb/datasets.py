@@ -141,7 +141,9 @@ def load_dataset(
             f"{', '.join(BY_NAME)}."
         )
     if len(data) <= skip:
-        raise UnperturbError(f"{source} has {len(data)} labelled images, and {skip} are skipped.")
+        raise UnperturbError(
+            f"{source} has no labelled images{f' after the first {skip}' * bool(skip)}."
+        )
     return data[skip:][:limit]
 
 

@@ -59,6 +59,8 @@ def _substance(thing: object, depth: int = 0) -> str:
             cells = [cell.cell_contents for cell in thing.__closure__ or ()]
             scalars = [c for c in cells if not isinstance(c, list | dict)]
             inside = [thing.__code__, thing.__defaults__, thing.__kwdefaults__, scalars]
+        case types.MethodType():
+            inside = [thing.__func__, thing.__self__]
         case types.CodeType():
             inside = [thing.co_code, thing.co_consts, thing.co_names]
         case dict():

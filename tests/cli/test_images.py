@@ -134,7 +134,7 @@ def test_a_file_name_cannot_drive_the_terminal(cli, folder, tiny):
 
 
 def test_the_demo_fools_resnet_and_brings_the_label_back(cli, data, tmp_path):
-    code, out, _ = cli("demo")
+    code, out, _ = cli("demo", data / "photos-test/0c7ac4a8c9dfa802.png", "--eps", "1/255")
     original, attacked, cleaned = (
         line.split(" (")[0].split(maxsplit=1)[1] for line in out.splitlines()[:3]
     )
@@ -158,3 +158,13 @@ def test_the_demo_fools_resnet_and_brings_the_label_back(cli, data, tmp_path):
 def test_a_wrong_call_exits_with_2_and_says_why(cli, folder, tmp_path, arguments, message):
     code, out, err = cli(*arguments.split())
     assert (code, out) == (2, "") and message in err and not (tmp_path / "out").exists()
+
+
+def test_the_demo_has_a_photo_of_its_own(cli, tiny, tmp_path):
+    code, out, _ = cli("demo", "--model", tiny, "-o", "pictures")
+    assert code == 0 and [line.split()[0] for line in out.splitlines()[:3]] == [
+        "Original",
+        "Attacked",
+        "Cleaned",
+    ]
+    assert read_picture(tmp_path / "pictures/demo.png").colour.std() > 0.1

@@ -147,3 +147,11 @@ def test_dip_fast_fits_clean_photos_further_than_attacked_ones(tuning):
         purifier()(tuning[1][:4])
     assert sum(t.stops["stop"] for t in clean) > sum(t.stops["stop"] for t in attacked)
     assert all(t.psnr[-1] > t.psnr[0] for t in clean if len(t.psnr) > 3)
+
+
+def test_the_classifier_alone_sees_dip_fasts_shift_and_only_on_large_images():
+    for side, k in (128, 2), (64, 0):
+        images = photos(1, side)
+        cleaned, seen = purifier()(images), defend(nn.Identity())(images)
+        assert psnr(cleaned, images) > 35
+        assert torch.equal(seen[..., : side - k, : side - k], cleaned[..., k:, k:])

@@ -1,6 +1,7 @@
 """BPDA and EOT (Athalye, Carlini and Wagner, 2018). They wrap what is attacked, not the attack."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,10 +22,11 @@ class BPDA(nn.Module):
     be any other function of the images too, if `stand_in` returns the same shape.
     """
 
-    def __init__(self, exact: Function, stand_in: Function | None = None) -> None:
+    def __init__(self, exact: Any, stand_in: Function | None = None) -> None:
         super().__init__()
-        self.exact: Function = getattr(exact, "purifier", exact)
-        self.then: Function = getattr(exact, "model") if self.exact is not exact else nn.Identity()  # noqa: B009
+        whole = hasattr(exact, "purifier") and hasattr(exact, "classifier")
+        self.exact: Function = exact.purifier if whole else exact
+        self.then: Function = exact.classifier if whole else nn.Identity()
         self.stand_in = stand_in or nn.Identity()
 
     def forward(self, images: Tensor) -> Tensor:

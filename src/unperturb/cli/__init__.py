@@ -1,6 +1,7 @@
 """The command line. Its modules import the library lazily, so that `--help` needs no PyTorch."""
 
 import sys
+import warnings
 
 import typer
 
@@ -25,6 +26,8 @@ app.command("list")(listing.list_methods)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Pillow warns a little below our own limit on pixels, which is the one that applies.
+    warnings.filterwarnings("ignore", ".*decompression bomb")
     try:
         app(arguments, prog_name="unperturb")
     except UnperturbError as error:

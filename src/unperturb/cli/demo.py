@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +15,10 @@ lazy from unperturb.attacks import fgsm
 lazy from unperturb.attacks.grid import grid_eps
 lazy from unperturb.attacks.norms import check_eps
 lazy from unperturb.batches import read_for
-lazy from unperturb.classifiers import class_name, load_classifier
-lazy from unperturb.defenses import purifier
+lazy from unperturb.classifiers import Classifier, class_name, load_classifier
+lazy from unperturb.defenses import defend
 lazy from unperturb.evaluation.words import strength
-lazy from unperturb.images import refuse_foreign
+lazy from unperturb.images import read_picture, refuse_foreign
 lazy from unperturb.modules import device_of, predict
 lazy from unperturb.paths import refuse_to_overwrite
 lazy from unperturb.pixels import on_grid
@@ -40,33 +41,30 @@ def demo(
     seed: options.Seed = None,
 ) -> None:
     """Attack a photo, defend it, show the three labels and draw a picture."""
-    photo = photo or Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
     output = output / "demo.png" if output.is_dir() or not output.suffix else output
     if output.suffix.lower() != ".png":
         raise UnperturbError(f"The picture is a PNG, so call it {output.with_suffix('.png')}.")
-    refuse_to_overwrite([photo], [output])
+    refuse_to_overwrite([photo] if photo else [], [output])
     refuse_foreign(output)
     check_eps(number(eps), "linf")
     size = grid_eps(number(eps), "linf")
     classifier = load_classifier(model, device)
-    cleaner = purifier(defense, classifier)
-    try:
-        original = read_for(classifier, photo)[None].to(device_of(classifier))
-    except UnperturbError as error:
-        raise UnperturbError(f"Can't read {photo}: {error}") from None
+    defended = defend(classifier, defense)
+    original = _read(photo, classifier).to(device_of(classifier))
     with progress_bar("Attacking and defending"), seeded(fresh_seed() if seed is None else seed):
         attacked = on_grid(
             fgsm(classifier, original, predict(classifier, original).argmax(1), eps=size)
         )
         start = time.perf_counter()
-        cleaned = on_grid(cleaner(attacked))
+        cleaned = on_grid(defended.purifier(attacked))
         took = time.perf_counter() - start
     images = torch.cat([original, attacked, cleaned])
-    confidences, labels = (t.tolist() for t in predict(classifier, images).softmax(1).max(1))
+    logits = torch.cat([predict(classifier, images[:2]), predict(defended.classifier, cleaned)])
+    confidences, labels = (t.tolist() for t in logits.softmax(1).max(1))
     captions = [
         f"{class_name(classifier, i)} ({p:.0%})" for i, p in zip(labels, confidences, strict=True)
     ]
-    notes = "", f"FGSM, {strength(size, 'linf')}", f"{cleaner.name}, {took:.2g} s"
+    notes = "", f"FGSM, {strength(size, 'linf')}", f"{defended.purifier.name}, {took:.2g} s"
     columns(list(zip(("Original", "Attacked", "Cleaned"), captions, notes, strict=True)))
     if labels[1] == labels[0]:
         say("The attack didn't change the label: try a larger --eps.")
@@ -74,3 +72,14 @@ def demo(
         say("The defense didn't bring the original label back.")
     draw_demo(images, captions, notes, [label == labels[0] for label in labels], size, output)
     say(f"Wrote {output}. This attacker didn't know of the defense; `evaluate` tests one who does.")
+
+
+def _read(photo: Path | None, model: Classifier) -> torch.Tensor:
+    if photo is None:
+        # The sample is a portrait, so its square is taken from the top, and not cropped further.
+        sample = read_picture(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
+        return on_grid(replace(model.input, crop=1).prepare(sample.colour[None, :, :512]))
+    try:
+        return read_for(model, photo)[None]
+    except UnperturbError as error:
+        raise UnperturbError(f"Can't read {photo}: {error}") from None

@@ -24,6 +24,8 @@ class Step:
     transform: Transform
     method: Method | None = None
     """Its row of the table, or None for a user's own."""
+    shift: int = 0
+    """How far it wants the classifier's view moved."""
 
     @property
     def name(self) -> str:
@@ -115,4 +117,6 @@ def _build(spec: str, model: nn.Module | None) -> Step:
             f"'{spec}' names other weights than this release's. Drop '@{wanted}' to use these."
         )
     full = specs.unparse(name, specs.defaults_of(method.build) | given)
-    return Step(f"{full}@{weights}" if weights else full, module, method)
+    return Step(
+        f"{full}@{weights}" if weights else full, module, method, getattr(module, "shift", 0)
+    )

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from unperturb import defaults
 from unperturb.classifiers import model_input
 from unperturb.defenses.chain import Defense, Purifier, purifier
+from unperturb.defenses.view import Shifted
 from unperturb.pixels import checked
 
 
@@ -15,11 +16,16 @@ class Defended(nn.Module):
 
     def __init__(self, model: nn.Module, purifier: Purifier) -> None:
         super().__init__()
-        self.model, self.purifier = model, purifier
+        self.purifier = purifier
+        self.classifier = Shifted(model, max(step.shift for step in purifier.steps))
         self.training = getattr(model, "training", False)
 
+    @property
+    def model(self) -> nn.Module:
+        return self.classifier.model
+
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.model(self.purifier(model_input(self.model, checked(images))))
+        logits: Tensor = self.classifier(self.purifier(model_input(self.model, checked(images))))
         return logits
 
     @property

@@ -43,7 +43,7 @@ def judge(defended: Defended, draws: int, batch: Batch, attacked: Tensor, bare: 
     start = time.perf_counter()
     with torch.no_grad():
         cleaned = defended.purifier(attacked)
-        logits = predict(defended.model, cleaned)
+        logits = predict(defended.classifier, cleaned)
     right = (logits.argmax(1) == batch.labels).int().cpu()
     seconds = time.perf_counter() - start
     for _ in range(draws - 1):

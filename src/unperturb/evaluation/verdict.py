@@ -50,7 +50,7 @@ def verdict(results: dict[str, Any]) -> list[str]:
 def _judge(defense: Row, bare: Row, norm: str) -> str:
     case, clean = headline(defense), defense["clean"]
     name = "The undefended model" if defense is bare else defense["label"]
-    size = strength(case["eps"], norm) if case["eps"] is not None else "any distance"
+    size = "the least distance found" if case["eps"] is None else strength(case["eps"], norm)
     who, measured = ATTACKERS[case["threat"]], f"{accuracy(case)} on {case['images']} images"
     if case["accuracy"] < BROKEN:
         text = f"{name} gives no real protection against {who}: at {size}, accuracy is {measured}."

@@ -21,17 +21,21 @@ from unperturb.workers import across_cores, checkpoint
 
 WEIGHTS = resources.files("unperturb") / "weights" / "dip-fast.safetensors"
 WEIGHT_RATE, CODE_RATE = 3e-4, 2e-3
-SMOOTHING, MOST_SMOOTHING = 4.0, 0.05
+SMOOTHING, MOST_SMOOTHING = 2.0, 0.03
 
 
 class DipFast(nn.Module):
-    """Stops when the error falls to `tolerance` times the estimated perturbation."""
+    """Stops when the error falls to `tolerance` times the estimated perturbation.
 
-    def __init__(self, *, tolerance: float = 6.0, max_steps: int = 10) -> None:
+    `shift` is for `defend`, which moves the classifier's view by that many pixels.
+    """
+
+    def __init__(self, *, tolerance: float = 8.0, max_steps: int = 10, shift: int = 2) -> None:
         super().__init__()
         within("tolerance", tolerance, 0)
         within("max_steps", max_steps, 1)
-        self.tolerance, self.max_steps = tolerance, max_steps
+        within("shift", shift, 0, 16)
+        self.tolerance, self.max_steps, self.shift = tolerance, max_steps, shift
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             self.start = Autoencoder().requires_grad_(False)
             self.start.load_state_dict(safetensors.torch.load(WEIGHTS.read_bytes()))
@@ -46,7 +50,11 @@ class DipFast(nn.Module):
     def _unfitted(self, images: Tensor) -> Tensor:
         """The method without its fit, which has a true gradient."""
         outputs, estimates = self.start(images)
-        return torch.cat(list(map(_smoothed, outputs.split(1), estimates.tolist(), strict=True)))
+        return torch.cat(
+            list(
+                map(_smoothed, outputs.split(1), map(_discounted, estimates.tolist()), strict=True)
+            )
+        )
 
     def _fit_all(self, images: Tensor) -> Tensor:
         return torch.cat(list(across_cores(self._fit, images.split(1), images.device)))
@@ -56,7 +64,7 @@ class DipFast(nn.Module):
             return image
         target = to_blocks(image.clone())
         code, estimate = self.start.encoder(image)
-        strength = max(0.0, float(estimate))
+        strength = _discounted(float(estimate))
         enough = float(decibels(torch.tensor(self.tolerance * strength) ** 2))
         decoder = copy.deepcopy(self.start.decoder).requires_grad_()
         optimizer = torch.optim.Adam(
@@ -84,8 +92,13 @@ class DipFast(nn.Module):
         return output
 
 
+def _discounted(estimate: float) -> float:
+    """The estimate, faded out below two grey levels, where a clean photo's grain can cause it."""
+    return max(0.0, min(estimate, 2 * (estimate - 0.8 / 255)))
+
+
 def _smoothed(image: Tensor, strength: float) -> Tensor:
     """What is left of a perturbation hides in faint texture, which a little smoothing removes."""
-    weight = min(SMOOTHING * max(0.0, strength), MOST_SMOOTHING)
+    weight = min(SMOOTHING * strength, MOST_SMOOTHING)
     smoothed: Tensor = TotalVariation(weight=weight, steps=10)(image)
     return smoothed
