@@ -1,7 +1,8 @@
 """Our attacks beside foolbox's, ART's and AutoAttack's: the same model, images and budget.
 
 The model is a small network trained here on MNIST, since ResNet-50's accuracy is zero under any
-of them. DeepFool also runs on ResNet-50. Run it on an idle machine.
+of them. DeepFool also runs on ResNet-50, where ART's takes too long to include.
+Run it on an idle machine.
 """
 
 import functools
@@ -80,16 +81,16 @@ def bounded_contests(norm: str) -> list[Contest]:
             AutoAttack=in_autoattack("dlr", n_iter=APGD_STEPS, **auto),
         ),
         contest(
-            "square", 200, attacks.square, {"queries": QUERIES},
-            AutoAttack=in_autoattack("square", n_queries=QUERIES, resc_schedule=False, **auto),
+            "square", 400, attacks.square, {"queries": QUERIES},
+            AutoAttack=in_autoattack("square", n_queries=QUERIES, **auto),
             **{"ART": in_art("SquareAttack", max_iter=QUERIES, **art)} if linf else {},
         ),
     ]  # fmt: skip
 
 
-def deepfool(name: str, count: int, norm: str = "l2") -> Contest:
+def deepfool(name: str, count: int, norm: str = "l2", art: bool = False) -> Contest:
     peers = {"foolbox": in_foolbox(f"{'L2' if norm == 'l2' else 'Linf'}DeepFoolAttack", steps=50)}
-    if norm == "l2":
+    if art:
         peers["ART"] = in_art("DeepFool", max_iter=50, epsilon=0.02, nb_grads=10)
     return Contest(name, count, norm, False, functools.partial(attacks.deepfool, norm=norm), peers)
 
@@ -140,31 +141,43 @@ def measure(contest: Contest, run: Run, model: nn.Module, images: Tensor, labels
 
 def main() -> None:
     options = parser(__doc__, "attacks")
-    options.add_argument("--photos", type=int, default=3, help="for DeepFool on ResNet-50")
+    options.add_argument("--photos", type=int, default=4, help="for DeepFool on ResNet-50")
     arguments = options.parse_args()
     small = digits_model(arguments.data)
     digits = unperturb.load_dataset(arguments.data / "mnist-test.npz", skip=5000, limit=1000)
     resnet = unperturb.load_classifier()
     print(machine(torch.device("cpu")))
-    on_digits = [*bounded_contests("linf"), *bounded_contests("l2"), deepfool("deepfool", 200)]
+    on_digits = [
+        *bounded_contests("linf"),
+        *bounded_contests("l2"),
+        deepfool("deepfool", 200, art=True),
+    ]
     on_digits += [deepfool("deepfool", 200, "linf"), carlini_wagner()]
     tasks = [(c, small, *digits[: c.images].tensors(small)) for c in on_digits]
     photos = reporting_photos(arguments.data, resnet, arguments.photos)
     tasks.append((deepfool("deepfool on ResNet-50", arguments.photos), resnet, *photos))
     rows = []
-    for contest, *task in tasks:
+    for contest, model, images, labels in tasks:
         runs = {"ours": contest.ours} | contest.peers
         # A contest is kept whole, so that its times always come from one run.
         results = cached(
             arguments.work
             / f"{contest.name}-{contest.norm}-{contest.images}.json".replace(":", "-"),
-            lambda: {who: measure(contest, run, *task) for who, run in runs.items()},  # noqa: B023
+            lambda: {
+                who: measure(contest, run, model, images, labels) for who, run in runs.items()
+            },  # noqa: B023
         )
         cells = [
             "{}, {:.3g} s".format(*results[who]) if who in results else ""
             for who in ("ours", "foolbox", "ART", "AutoAttack")
         ]
-        speed = min(results[who][1] for who in contest.peers) / results["ours"][1]
+        # A minimum-norm attack that ends over 10% further out hasn't reached the same strength.
+        level = [
+            who
+            for who in contest.peers
+            if contest.bounded or float(results[who][0]) <= 1.1 * float(results["ours"][0])
+        ]
+        speed = min(results[who][1] for who in level or contest.peers) / results["ours"][1]
         rows.append([f"`{contest.name}`", contest.norm, contest.images, *cells, f"{speed:.1f}×"])
     heading = ["Attack", "Norm", "Images", "Ours", "foolbox", "ART", "AutoAttack", "Speed"]
     table("Robust accuracy or median distance, and time", heading, rows)

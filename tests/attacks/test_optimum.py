@@ -22,7 +22,7 @@ def test_minimum_norm_attacks_come_within_a_tenth(attack, norm, classes, offset)
     assert ratio.min() > 0.999 and ratio.max() < 1.1
 
 
-def test_deepfool_overshoots_once_and_looks_at_few_classes():
+def test_deepfool_overshoots_once_and_takes_the_batch_together():
     model = Linear(classes=500)
     counted = Counting(model)
     attacked = attacks.deepfool(counted, model.images, model.labels, overshoot=0.5)

@@ -11,6 +11,8 @@ from unperturb.specs import within
 
 # Added to each logit gap, so that a point on the boundary moves off it.
 NUDGE = 1e-4
+# Each class costs a backward pass a step, and after the first only the nearest are in the race.
+FINALISTS = 2
 
 
 @attack
@@ -29,44 +31,50 @@ def deepfool(
     within("steps", steps, 1)
     within("candidates", candidates, 2)
     within("overshoot", overshoot, 0)
-    attacked = images.clone()
+    attacked, reached = images.clone(), images.clone()
     found = torch.zeros_like(labels, dtype=torch.bool)
+    finalists = labels.new_zeros(len(images), FINALISTS)
     index = torch.arange(len(images), device=images.device)
-    total = torch.zeros_like(images)
     for step in range(steps + 1):
         for part in passes(images[index], getattr(model, "draws", 1)):
             own = index[part]
-            x = images[own].add(total[own], alpha=1 + overshoot).clamp_(0, 1)
-            fooled, move = _look(model, x, Goal(labels[own]), norm, candidates * (step < steps))
+            goal = Goal(labels[own])
+            x = images[own].lerp(reached[own], 1 + overshoot).clamp_(0, 1).requires_grad_()
+            with torch.enable_grad():
+                logits = logits_of(model, x)
+            found[own] = fooled = goal.met(logits)
             attacked[own[fooled]] = x[fooled]
-            found[own] = fooled
-            total[own] = (images[own] + total[own] + move).clamp_(0, 1) - images[own]
+            if fooled.all() or step == steps:
+                continue
+            likeliest = goal.split(logits)[1].topk(min(candidates, logits.shape[1]) - 1).indices
+            rivals = finalists[own, : likeliest.shape[1]] if step else likeliest
+            move, distances = _nearest(logits, x, goal, rivals, norm)
+            order = distances.argsort(1)[:, :FINALISTS]
+            finalists[own, : order.shape[1]] = rivals.gather(1, order)
+            reached[own] = (reached[own] + move).clamp_(0, 1)
         if not len(index := index[~found[index]]):
             break
     report_failures(found)
     return attacked
 
 
-@torch.enable_grad()
-def _look(
-    model: nn.Module, x: Tensor, goal: Goal, norm: str, candidates: int
+def _nearest(
+    logits: Tensor, x: Tensor, goal: Goal, rivals: Tensor, norm: str
 ) -> tuple[Tensor, Tensor]:
-    """Which images are fooled at `x`, and the others' moves to their nearest boundaries."""
-    point = x.detach().requires_grad_()
-    logits = logits_of(model, point)
-    fooled = goal.met(logits)
-    move = torch.zeros_like(x)
-    if fooled.all() or not candidates:
-        return fooled, move
-    own, others = goal.split(logits)
-    gaps = others.topk(min(candidates, logits.shape[1]) - 1).values - own[:, None]
-    nearest = x.new_full((len(x),), torch.inf)
-    for gap in gaps.T:
-        w = unblocked(input_gradient(gap, point, keep_graph=True).nan_to_num_(), x)
-        direction = steepest(w, norm)
-        slope = (w * direction).sum((1, 2, 3))
-        distance = (gap.detach().abs() + NUDGE) / slope
-        closer = (distance < nearest) & (slope > TINY)
-        nearest = distance.where(closer, nearest)
-        move = (each(distance) * direction).where(each(closer), move)
-    return fooled, move
+    """The move towards the nearest of the rivals' boundaries, and the distance to each."""
+    with torch.enable_grad():
+        gaps = (logits.gather(1, rivals) - goal.split(logits)[0][:, None]).unbind(1)
+    move, distances = torch.zeros_like(x), [x.new_full((len(x),), torch.inf)]
+    for gap in gaps:
+        with torch.enable_grad():
+            w = input_gradient(gap, x, keep_graph=True).nan_to_num_()
+        free = unblocked(w, x)
+        direction = steepest(free, norm)
+        slope = (free * direction).sum((1, 2, 3))
+        distance = ((gap.abs() + NUDGE) / slope).where(slope > TINY, torch.inf)
+        closer = distance < torch.stack(distances).amin(0)
+        # Where many pixels sit at 0 or 1, shorter steps follow the boundary's curve better.
+        caution = slope / (w * steepest(w, norm)).sum((1, 2, 3))
+        move = (each(distance * caution) * direction).where(each(closer), move)
+        distances.append(distance)
+    return move, torch.stack(distances[1:], 1)

@@ -14,7 +14,7 @@ from unperturb.attacks.norms import TINY, check_eps, each, length, steepest
 from unperturb.modules import predict
 from unperturb.specs import within
 
-# The window's area halves after each of these queries.
+# The window's area halves after each of these queries, out of every 10,000 allowed.
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 
 
@@ -45,7 +45,7 @@ def square(
     for query in range(queries):
         if not len(index := best.unfinished(early_stop)):
             break
-        area = share / 2 ** bisect.bisect_left(HALVINGS, query) * height * width
+        area = share / 2 ** bisect.bisect_left(HALVINGS, 10_000 * query / queries) * height * width
         side = max(1, min(round(math.sqrt(area)), height, width))
         origin = images[index]
         x = propose(best.images[index], origin, eps, side) if query else start(origin, eps)
