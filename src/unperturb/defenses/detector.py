@@ -14,7 +14,7 @@ from unperturb.pixels import checked
 
 def disagreement(bare: Tensor, defended: Tensor) -> Tensor:
     """The L1 distance between two predictions' probabilities, from 0 to 2."""
-    return (bare.double().softmax(1) - defended.double().softmax(1)).abs().sum(1)
+    return (bare.cpu().double().softmax(1) - defended.cpu().double().softmax(1)).abs().sum(1)
 
 
 def threshold_for(clean_scores: Tensor, false_alarms: float) -> float:
