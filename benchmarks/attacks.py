@@ -139,6 +139,11 @@ def measure(contest: Contest, run: Run, model: nn.Module, images: Tensor, labels
     return f"{verdict.distance[right].median():.4g}", seconds
 
 
+def hold(contest: Contest, model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Any]:
+    runs = {"ours": contest.ours} | contest.peers
+    return {who: measure(contest, run, model, images, labels) for who, run in runs.items()}
+
+
 def main() -> None:
     options = parser(__doc__, "attacks")
     options.add_argument("--photos", type=int, default=4, help="for DeepFool on ResNet-50")
@@ -158,14 +163,11 @@ def main() -> None:
     tasks.append((deepfool("deepfool on ResNet-50", arguments.photos), resnet, *photos))
     rows = []
     for contest, model, images, labels in tasks:
-        runs = {"ours": contest.ours} | contest.peers
         # A contest is kept whole, so that its times always come from one run.
         results = cached(
             arguments.work
             / f"{contest.name}-{contest.norm}-{contest.images}.json".replace(":", "-"),
-            lambda: {
-                who: measure(contest, run, model, images, labels) for who, run in runs.items()
-            },  # noqa: B023
+            functools.partial(hold, contest, model, images, labels),
         )
         cells = [
             "{}, {:.3g} s".format(*results[who]) if who in results else ""
