@@ -17,7 +17,9 @@ from unperturb import load_classifier, load_dataset
     ["--attack pgd:steps=10 --eps 0.1", "--attack deepfool", "--attack bim --norm l2 --eps 3"],
 )
 def test_saved_examples_still_fool_the_model(cli, folder, tiny, tmp_path, options):
-    code, out, _ = cli("attack", folder, "--model", tiny, "-o", "out", *options.split())
+    code, out, _ = cli(
+        "attack", folder, "--model", tiny, "-o", "out", "--seed", 0, *options.split()
+    )
     model = load_classifier(tiny)
     (clean, labels), (attacked, same) = (
         load_dataset(d, model).tensors(model) for d in (folder, tmp_path / "out")
@@ -29,20 +31,8 @@ def test_saved_examples_still_fool_the_model(cli, folder, tiny, tmp_path, option
 
 
 def test_attack_aims_at_a_class_by_name(cli, folder, tiny):
-    out = cli(
-        "attack",
-        folder,
-        "--model",
-        tiny,
-        "-o",
-        "out",
-        "--attack",
-        "pgd",
-        "--eps",
-        "0.2",
-        "--target",
-        "Sea lion",
-    )[1]
+    options = "-o out --attack pgd --eps 0.2 --seed 0 --target Sea_lion".split()
+    out = cli("attack", folder, "--model", tiny, *options)[1]
     assert "12 are classified as the target" in out
 
 

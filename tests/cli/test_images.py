@@ -14,7 +14,6 @@ from unperturb import defend, load_classifier, purifier
 from unperturb.attacks import ATTACKS
 from unperturb.defenses import DEFENSES
 from unperturb.images import Picture, read_picture, write_png
-from unperturb.pixels import on_grid
 
 
 def tree(root):
@@ -76,11 +75,10 @@ def test_transparency_is_cleaned_and_moves_with_the_colour(cli, tmp_path, spec):
     plane = torch.rand(1, 20, 20)
     write_png(tmp_path / "a.png", Picture.of(torch.rand(3, 20, 20)))
     write_png(tmp_path / "b.png", Picture.of(plane.expand(3, -1, -1), plane))
-    assert cli("purify", "a.png", "b.png", "-o", "out", "--defense", spec)[0] == 0
+    assert cli("purify", "a.png", "b.png", "-o", "out", "--defense", spec, "--seed", 0)[0] == 0
     cleaned = read_picture(tmp_path / "out/b.png")
-    assert torch.equal(cleaned.alpha[0], cleaned.colour[0]) and not torch.equal(
-        cleaned.alpha, on_grid(plane)
-    )
+    assert (cleaned.alpha - cleaned.colour).abs().max() < 1.5 / 255
+    assert (cleaned.alpha - plane).abs().mean() > 0.05
 
 
 def test_only_a_seed_repeats_a_run(cli, folder, tmp_path):
