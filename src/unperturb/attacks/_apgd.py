@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from unperturb.attacks.best import Best
 from unperturb.attacks.contract import attack
 from unperturb.attacks.goals import Goal, Loss, ascent, cross_entropy, dlr
-from unperturb.attacks.norms import check_eps, each, project, random_point, steepest, unblocked
+from unperturb.attacks.norms import check_eps, each, project, random_point, steepest, usable
 from unperturb.errors import unknown
 from unperturb.modules import predict
 from unperturb.specs import within
@@ -42,8 +42,7 @@ def apgd(
     goal = Goal(labels, targeted)
     best = Best(images)
     logits = predict(model, images)
-    everyone = torch.arange(len(images), device=images.device)
-    best.offer(everyone, images, LOSSES[loss](logits, goal).clamp(max=-1e30), goal.met(logits))
+    best.met = goal.met(logits)
     goals = [goal]
     if loss == "dlr" and not targeted:
         rivals = goal.split(logits)[1].topk(min(targets, logits.shape[1] - 1)).indices
@@ -85,7 +84,7 @@ def _run(
     for k in range(steps + 1):
         f, met, gradient = ascent(model, x, goal[index], loss)
         best.offer(index, x, f, met)
-        gradient = (gradient if norm == "linf" else unblocked(gradient, x)).nan_to_num_()
+        gradient = usable(gradient, x, norm)
         record = f > f_max
         f_max = f.where(record, f_max)
         x_max, gradient_max = (

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from unperturb.attacks.best import Best
 from unperturb.attacks.contract import attack
 from unperturb.attacks.goals import Goal, ascent, cross_entropy
-from unperturb.attacks.norms import check_eps, project, random_point, steepest, unblocked
+from unperturb.attacks.norms import check_eps, project, random_point, steepest, usable
 from unperturb.modules import predict
 from unperturb.specs import within
 
@@ -90,9 +90,7 @@ def _climb(
                 index, origin, x, gradient = (t[~met] for t in (index, origin, x, gradient))
                 if not len(index):
                     break
-            gradient = (
-                gradient.nan_to_num_() if norm == "linf" else unblocked(gradient, x).nan_to_num_()
-            )
+            gradient = usable(gradient, x, norm)
             x = project(x.add(steepest(gradient, norm), alpha=step_size), origin, eps, norm)
         else:
             logits = predict(model, x)

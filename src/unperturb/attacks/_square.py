@@ -39,9 +39,7 @@ def square(
     loss = cross_entropy if targeted else margin
     start, propose = (_stripes, _repaint) if norm == "linf" else (_bumps, _move_mass)
     height, width = images.shape[-2:]
-    index = torch.arange(len(images), device=images.device)
-    logits = predict(model, images)
-    best.offer(index, images, torch.full_like(best.score, -1e30), goal.met(logits))
+    best.met = goal.met(predict(model, images))
     for query in range(queries):
         if not len(index := best.unfinished(early_stop)):
             break

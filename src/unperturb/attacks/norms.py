@@ -50,6 +50,11 @@ def unblocked(gradient: Tensor, at: Tensor) -> Tensor:
     return gradient.masked_fill((at <= 0) & (gradient < 0) | (at >= 1) & (gradient > 0), 0)
 
 
+def usable(gradient: Tensor, at: Tensor, norm: str) -> Tensor:
+    """A finite gradient to step along. In L2, blocked pixels would use up the step's length."""
+    return (gradient if norm == "linf" else unblocked(gradient, at)).nan_to_num_()
+
+
 def project(attacked: Tensor, images: Tensor, eps: float, norm: str) -> Tensor:
     """Bring `attacked` within `eps` of `images`, and into [0, 1]."""
     if norm == "linf":
