@@ -26,7 +26,7 @@ class TotalVariation(nn.Module):
         # One dual value for each edge between two pixels, down and across.
         duals = ahead = [torch.zeros_like(x.diff(dim=dim)) for dim in (-2, -1)]
         t = 1.0
-        for _ in range(self.steps):
+        for _ in range(self.steps if self.weight else 0):  # With no weight, the duals stay zero.
             u = _primal(x, *ahead)
             before, duals = (
                 duals,
