@@ -1,7 +1,9 @@
 """The error for mistakes that the caller can put right."""
 
 from collections.abc import Iterable
+from typing import Any
 lazy import difflib
+lazy import importlib
 
 
 class UnperturbError(ValueError):
@@ -16,3 +18,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UnperturbError:
     return UnperturbError(
         f"Unknown {kind} '{name}'.{hint} Choices: {', '.join(choices) or 'there are none'}."
     )
+
+
+def extra(module: str, name: str) -> Any:
+    """A module that comes with the optional extra of this `name`."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UnperturbError(
+            f"This needs {error.name}, which isn't installed. In unperturb's source folder, run: "
+            f'pip install ".[{name}]"'
+        ) from error

@@ -25,6 +25,6 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def fast_precision(device: torch.device) -> torch.autocast:
+def fast_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
     """A context for the package's own networks: bfloat16 where the hardware has it."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bfloat16(device))

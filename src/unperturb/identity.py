@@ -2,23 +2,28 @@
 
 import functools
 import hashlib
+import json
 import re
 import types
 
 import torch
 from torch import Tensor, nn
 
+from unperturb.stored import Stored
 
-def _digest(tensors: list[Tensor]) -> str:
-    digest = hashlib.sha256()
+
+def _digest(tensors: list[Tensor], text: str = "") -> str:
+    digest = hashlib.sha256(text.encode())
     for tensor in tensors:
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
     return digest.hexdigest()[:16]
 
 
 def fingerprint(module: nn.Module) -> str:
-    """A hash of the weights and buffers."""
-    return _digest([value for value in module.state_dict().values() if isinstance(value, Tensor)])
+    """A hash of the weights and buffers, and of the settings of any stored network among them."""
+    tensors = [value for value in module.state_dict().values() if isinstance(value, Tensor)]
+    settings = [part.settings for part in module.modules() if isinstance(part, Stored)]
+    return _digest(tensors, json.dumps(settings, sort_keys=True) * bool(settings))
 
 
 def describe(thing: object) -> str:

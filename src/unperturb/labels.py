@@ -13,6 +13,8 @@ from unperturb.files import write_bytes
 FILE_HEADINGS = ("file", "filename", "file name", "path", "image")
 LABEL_HEADINGS = ("label", "class")
 DELIMITERS = ",;\t|"
+MOST_CLASSES = 100_000
+WHOLE = re.compile(r"\+?(\d+)(?:[.,]0{1,2})?")
 
 
 def _plain(text: str) -> str:
@@ -35,7 +37,7 @@ class Classes:
 
     def index(self, label: str) -> int:
         """The class that `label` means. A number is an index, unless a class has it as a name."""
-        whole = re.fullmatch(r"\+?(\d+)(?:[.,]0{1,2})?", label.strip())
+        whole = WHOLE.fullmatch(label.strip())
         key = str(int(whole[1])) if whole else _plain(label)
         matches = next((tier[key] for tier in self._tiers if key in tier), set())
         matches = matches | self._tiers[2].get(key, set())
@@ -53,6 +55,30 @@ class Classes:
         nearest = difflib.get_close_matches(key, [*self._tiers[2], *self._tiers[3]], n=1)
         hint = f" (did you mean '{nearest[0]}'?)" if nearest else ""
         raise UnperturbError(f"'{label}' is not one of the model's classes{hint}")
+
+
+class NewClasses(Classes):
+    """Takes any label, and remembers it, for a classifier that doesn't exist yet."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[int | str, tuple[int, str]] = {}
+
+    def index(self, label: str) -> int:
+        key = int(whole[1]) if (whole := WHOLE.fullmatch(label.strip())) else _plain(label)
+        return self._seen.setdefault(key, (len(self._seen), label))[0]
+
+    def found(self) -> list[str]:
+        """A number keeps its own index, and names take the others in alphabetical order."""
+        numbers = {key for key in self._seen if isinstance(key, int)}
+        if max(numbers, default=0) > MOST_CLASSES:
+            raise UnperturbError(
+                f"The label {max(numbers)} would be a class index. Count classes from 0, or give "
+                "them names."
+            )
+        words = (self._seen[key][1] for key in sorted(self._seen.keys() - numbers))
+        count = max(len(self._seen), max(numbers, default=-1) + 1)
+        return [str(i) if i in numbers else next(words, str(i)) for i in range(count)]
 
 
 def read_labels(path: Path, classes: Classes) -> dict[str, int]:

@@ -34,8 +34,19 @@ def device_of(model: nn.Module) -> torch.device:
     return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
 
+def beside[M: nn.Module](network: M, images: Tensor) -> M:
+    """One of the package's own networks, moved to the images' device, in float32."""
+    weight = next(network.parameters())
+    if (weight.device, weight.dtype) != (images.device, torch.float32):
+        with torch.inference_mode(False):
+            network.to(images.device, torch.float32)
+    return network
+
+
 def passes(images: Tensor, copies: int = 1) -> list[slice]:
     """Cut a batch into parts that fit one pass, if each image is held `copies` times in it."""
+    if torch.compiler.is_exporting():
+        return [slice(None)]
     budget = PASS_PIXELS.get(images.device.type, ACCELERATOR_PASS_PIXELS)
     size = max(1, budget // (copies * images.shape[-2] * images.shape[-1]))
     return [slice(start, start + size) for start in range(0, max(1, len(images)), size)]

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -16,6 +17,10 @@ class Failure:
 
     file: str
     reason: str
+
+
+def warn_of(failure: Failure) -> None:
+    warnings.warn(f"Skipped {failure.file}: {failure.reason}", stacklevel=2)
 
 
 def natural(name: object) -> list[str | int]:

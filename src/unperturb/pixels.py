@@ -26,7 +26,7 @@ def checked(images: Tensor) -> Tensor:
             f"Images of shape {tuple(images.shape)} seem to have their channels last. "
             "Use images.permute(0, 3, 1, 2)."
         )
-    if not len(images):
+    if torch.compiler.is_exporting() or not len(images):  # A graph can't look at its values.
         return images
     low, high = map(float, images.detach().aminmax())
     if low >= 0 and high <= 1:
@@ -41,6 +41,16 @@ def checked(images: Tensor) -> Tensor:
         else "If they run from 0 to 255, divide by 255; after adding noise, clamp them."
     )
     raise UnperturbError(f"Pixels must lie in [0, 1], but span [{low:.4g}, {high:.4g}]. {cause}")
+
+
+def checked_labels(labels: Tensor, images: Tensor) -> Tensor:
+    labels = torch.as_tensor(labels, device=images.device)
+    if labels.shape != (len(images),) or labels.is_floating_point() or (labels < 0).any():
+        raise UnperturbError(
+            f"Labels must be {len(images)} class indices, one for each image and none negative; "
+            f"these are {labels.dtype} of shape {tuple(labels.shape)}."
+        )
+    return labels.to(torch.long, copy=True)
 
 
 def to_bytes(images: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from unperturb.attacks.goals import Goal
 from unperturb.attacks.norms import length
 from unperturb.errors import UnperturbError
 from unperturb.modules import evaluating, predict
-from unperturb.pixels import checked
+from unperturb.pixels import checked, checked_labels
 
 type Attack[**P] = Callable[Concatenate[nn.Module, Tensor, Tensor, P], Tensor]
 
@@ -41,19 +41,9 @@ def attack[**P](method: Attack[P]) -> Attack[P]:
         ):
             exact = torch.promote_types(images.dtype, torch.float32)
             copies = images.detach().to(exact, copy=True, memory_format=torch.contiguous_format)
-            return method(model, copies, _checked_labels(labels, images), *args, **settings)
+            return method(model, copies, checked_labels(labels, images), *args, **settings)
 
     return cast("Attack[P]", run)
-
-
-def _checked_labels(labels: Tensor, images: Tensor) -> Tensor:
-    labels = torch.as_tensor(labels, device=images.device)
-    if labels.shape != (len(images),) or labels.is_floating_point() or labels.min() < 0:
-        raise UnperturbError(
-            f"Labels must be {len(images)} class indices, one for each image and none negative; "
-            f"these are {labels.dtype} of shape {tuple(labels.shape)}."
-        )
-    return labels.to(torch.long, copy=True)
 
 
 def report_failures(found: Tensor) -> None:
@@ -104,5 +94,5 @@ def verify(
     """Re-check examples outside the attack: inside the ball, inside [0, 1], and misclassified."""
     distance = check_examples(attacked, images, eps, norm)
     with evaluating(model):
-        success = Goal(_checked_labels(labels, images), targeted).met(predict(model, attacked))
+        success = Goal(checked_labels(labels, images), targeted).met(predict(model, attacked))
     return Verdict(success, distance.where(success, math.inf))

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from unperturb.attacks.goals import Goal
-from unperturb.attacks.norms import each, length
+from unperturb.attacks.norms import check_eps, each, length
 from unperturb.errors import UnperturbError
 from unperturb.modules import predict
 from unperturb.pixels import on_grid
+from unperturb.specs import number
 
 
 def grid_eps(eps: float, norm: str) -> float:
@@ -21,6 +22,12 @@ def grid_eps(eps: float, norm: str) -> float:
             "Use at least 1/255."
         )
     return levels / 255 if norm == "linf" else eps
+
+
+def file_eps(eps: float | str, norm: str = "linf") -> float:
+    """A strength as a user typed it, checked, and as a file can realise it."""
+    check_eps(strength := number(eps), norm)
+    return grid_eps(strength, norm)
 
 
 def snap_within(attacked: Tensor, images: Tensor, eps: float, norm: str) -> Tensor:

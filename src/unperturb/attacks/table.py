@@ -29,8 +29,8 @@ ATTACKS = {
     "bim": Method(bim, "Many small gradient steps"),
     "pgd": Method(pgd, "Gradient steps from a random start"),
     "apgd": Method(apgd, "PGD that tunes its own step size"),
-    "deepfool": Method(deepfool, "The smallest perturbation, by linearising", passes=1),
-    "carlini_wagner": Method(carlini_wagner, "The smallest L2 perturbation", passes=1),
+    "deepfool": Method(deepfool, "The smallest perturbation, by linearising", passes=0.8),
+    "carlini_wagner": Method(carlini_wagner, "The smallest L2 perturbation", passes=0.8),
     "square": Method(square, "Random search on the scores alone", gradients=False, passes=1),
     "noise": Method(noise, "Random noise", gradients=False, iterative=False, passes=0),
 }

@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unperturb.pixels import with_channels
+from unperturb.pixels import on_grid, with_channels
 
 MAX_ASPECT = 16
 
 
 @dataclass(frozen=True)
 class Input:
-    """How a network's images were brought to its size when it was validated."""
+    """How a network's images were brought to its size when it was validated. 0 stands for any."""
 
     channels: int
     height: int
@@ -28,7 +28,7 @@ class Input:
     def prepare(self, images: Tensor) -> Tensor:
         """Resize and crop, unless the images have the size already. Gradients pass through."""
         height, width = images.shape[-2:]
-        if (height, width) != (self.height, self.width):
+        if self.height and (height, width) != (self.height, self.width):
             down, across = (
                 int(self.height / self.crop) / height,
                 int(self.width / self.crop) / width,
@@ -42,7 +42,7 @@ class Input:
             size = int(height * down + 1e-6), int(width * across + 1e-6)
             resized = F.interpolate(images, size, mode=self.interpolation, antialias=True)
             images = _centre(resized, self.height, self.width).clamp(0, 1)
-        return with_channels(images, self.channels)
+        return with_channels(images, self.channels) if self.channels else images
 
 
 def _centre(images: Tensor, height: int, width: int) -> Tensor:
@@ -56,6 +56,8 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    tuned = False
+    """Whether the network is known to run with its channels last, and in bfloat16."""
 
     def __init__(
         self,
@@ -81,13 +83,21 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         normalised = (self.input.prepare(images) - self.mean) / self.std
-        logits: Tensor = self.network(normalised.contiguous(memory_format=torch.channels_last))
+        if self.tuned:
+            normalised = normalised.contiguous(memory_format=torch.channels_last)
+        logits: Tensor = self.network(normalised)
         return logits
 
 
 def model_input(model: nn.Module, images: Tensor) -> Tensor:
     """The images at the size that `model` takes. A model that doesn't say gets them as they are."""
     return model.input.prepare(images) if isinstance(model, Classifier) else images
+
+
+def as_shown(model: nn.Module, image: Tensor) -> Tensor:
+    """One image at the model's input size. A resized one goes back on the 8-bit grid."""
+    prepared = model_input(model, given := image[None])
+    return (prepared if prepared is given else on_grid(prepared))[0]
 
 
 def class_name(model: nn.Module, label: int) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from unperturb.report.drawing import COLOURS, save_png, show
+from unperturb.drawing import COLOURS, save_png, show
 
 
 def draw_demo(

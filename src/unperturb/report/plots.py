@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from unperturb.drawing import COLOURS, tidy
 from unperturb.evaluation.figures import Row
 from unperturb.evaluation.plan import THREATS
 from unperturb.evaluation.verdict import headline
 from unperturb.evaluation.words import NORM_NAMES, strength
-from unperturb.report.drawing import COLOURS, tidy
 
 MARKERS = "osD^vPX*<>"
 

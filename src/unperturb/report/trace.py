@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from unperturb.defenses.dip.trace import Trace
-from unperturb.report.drawing import COLOURS, save_png, show, tidy
+from unperturb.drawing import COLOURS, save_png, show, tidy
 
 SNAPSHOTS = 6
 
