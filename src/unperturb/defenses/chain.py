@@ -1,19 +1,24 @@
 """Purifiers: steps run from left to right, built from a spec or from a user's own function."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from torch import Tensor, nn
 
 from unperturb import defaults, specs
 from unperturb.defenses.gradients import Transform
-from unperturb.defenses.table import DEFAULT, DEFENSES, Method
+from unperturb.defenses.table import DEFENSES, Method, default
 from unperturb.defenses.tiles import in_tiles
 from unperturb.errors import UnperturbError
+from unperturb.hub import CONFIG, is_path
 from unperturb.identity import describe, fingerprint
 from unperturb.pixels import checked
 
-type Defense = str | Transform | Sequence[str | Transform]
+HASH = re.compile(r"@([0-9a-f]{16})$")
+
+type Defense = str | Path | Transform | Sequence[str | Path | Transform]
 """A spec, a function or module from images to images, or a list of those to chain."""
 
 
@@ -24,12 +29,13 @@ class Step:
     transform: Transform
     method: Method | None = None
     """Its row of the table, or None for a user's own."""
-    shift: int = 0
-    """How far it wants the classifier's view moved."""
 
     @property
     def name(self) -> str:
-        return self.spec.partition("@")[0].partition(":")[0]
+        return HASH.sub("", self.spec).partition(":")[0]
+
+    def using(self, transform: Transform) -> Step:
+        return replace(self, transform=transform)
 
     def __call__(self, images: Tensor) -> Tensor:
         if self.method:
@@ -61,7 +67,7 @@ class Purifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         result = checked(images).float()
-        for step in self.steps if len(images) else ():
+        for step in self.steps if images.shape[0] else ():
             result = step(result)
         return result.to(images.dtype)
 
@@ -82,13 +88,15 @@ def purifier(defense: Defense = defaults.DEFENSE, model: nn.Module | None = None
 
 def consults(spec: str) -> bool:
     """Whether a spec needs a classifier. It refuses one with an unknown name or setting."""
-    return any(DEFENSES[_parse(part)[0]].consults for part in spec.split("+"))
+    return any(DEFENSES[_parse(part)[0]].consults for part in _parts(spec))
 
 
 def _steps(defense: Defense, model: nn.Module | None) -> list[Step]:
     match defense:
         case str():
-            return [_build(part, model) for part in defense.split("+")]
+            return [_build(part, model) for part in _parts(defense)]
+        case Path():
+            return [_build(str(defense.absolute()), model)]
         case Purifier():
             return list(defense.steps)
         case [_, *_]:
@@ -98,25 +106,46 @@ def _steps(defense: Defense, model: nn.Module | None) -> list[Step]:
     raise UnperturbError(f"A defense is a spec, a purifier or a list of them, not {defense!r}.")
 
 
-def _parse(spec: str) -> tuple[str, dict[str, object], str]:
-    builders = {name: method.build for name, method in DEFENSES.items()}
-    text, _, weights = spec.partition("@")
-    name, given = specs.parse(text, "defense", {"default": builders[DEFAULT]} | builders)
-    return DEFAULT if name == "default" else name, given, weights
+def _parts(spec: str) -> list[str]:
+    """A chain's steps. A `+` in the name of a folder that exists belongs to that name."""
+    pieces, parts = spec.split("+"), []
+    while pieces:
+        joins = ("+".join(pieces[:end]) for end in range(len(pieces), 1, -1))
+        part = next((j for j in joins if _holds_weights(HASH.sub("", j))), pieces[0])
+        if part.partition(":")[0].strip() == "default":
+            parts += default(**specs.parse(part, "defense", {"default": default})[1]).split("+")
+        else:
+            parts.append(part.strip())
+        del pieces[: part.count("+") + 1]
+    return parts
+
+
+def _holds_weights(text: str) -> bool:
+    return Path(text, CONFIG).is_file()
+
+
+def _parse(spec: str) -> tuple[str, dict[str, object]]:
+    """A method's name comes before a folder's, so the folder `jpeg` is written `./jpeg`."""
+    builders = {"default": default} | {name: method.build for name, method in DEFENSES.items()}
+    text = HASH.sub("", spec)
+    head = text.partition(":")[0].strip()
+    if head not in builders and text and ("/" in head or is_path(text)):
+        return "restore", {"weights": text}
+    return specs.parse(text, "defense", builders)
 
 
 def _build(spec: str, model: nn.Module | None) -> Step:
-    name, given, wanted = _parse(spec)
+    name, given = _parse(spec)
     method = DEFENSES[name]
     if method.consults and model is None:
         raise UnperturbError(f"{name} consults a classifier: give it the model.")
     module = method.build(*[model] * method.consults, **given)
     weights = fingerprint(module) if not method.consults and module.state_dict() else ""
-    if wanted and wanted != weights:
+    if (wanted := HASH.search(spec)) and wanted[1] != weights:
         raise UnperturbError(
-            f"'{spec}' names other weights than this release's. Drop '@{wanted}' to use these."
+            f"'{spec}' names other weights than these. Drop '{wanted[0]}' to use them."
         )
-    full = specs.unparse(name, specs.defaults_of(method.build) | given)
-    return Step(
-        f"{full}@{weights}" if weights else full, module, method, getattr(module, "shift", 0)
-    )
+    text = HASH.sub("", spec)
+    is_folder = given == {"weights": text}
+    full = text if is_folder else specs.unparse(name, specs.defaults_of(method.build) | given)
+    return Step(f"{full}@{weights}" if weights else full, module, method)

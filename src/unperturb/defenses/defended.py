@@ -1,23 +1,23 @@
 """A classifier behind a purifier."""
 
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor, nn
 
 from unperturb import defaults
 from unperturb.classifiers import model_input
 from unperturb.defenses.chain import Defense, Purifier, purifier
-from unperturb.defenses.view import Shifted
+from unperturb.defenses.views import Viewed
 from unperturb.pixels import checked
 
 
 class Defended(nn.Module):
     """Called like its `model`: brings images to the model's size, purifies, then classifies."""
 
-    def __init__(self, model: nn.Module, purifier: Purifier) -> None:
+    def __init__(self, classifier: Viewed, purifier: Purifier) -> None:
         super().__init__()
-        self.purifier = purifier
-        self.classifier = Shifted(model, max(step.shift for step in purifier.steps))
+        self.purifier, self.classifier, model = purifier, classifier, classifier.model
         self.training = getattr(model, "training", False)
 
     @property
@@ -36,10 +36,18 @@ class Defended(nn.Module):
             for n, stage in enumerate(getattr(step.transform, "stages", ()), 1):
                 method = step.method and replace(step.method, consults=False, tiled=True)
                 fixed = replace(step, spec=f"{step.spec}[{n}]", transform=stage, method=method)
-                found.append(Defended(self.model, Purifier([*steps[:i], fixed, *steps[i + 1 :]])))
+                chain = Purifier([*steps[:i], fixed, *steps[i + 1 :]])
+                found.append(Defended(self.classifier, chain))
+        if len(shifts := self.classifier.shifts) > 1:
+            counts = range(1, len(shifts) + 1)
+            found += [Defended(Viewed(self.model, shifts[:n]), self.purifier) for n in counts]
         return found
 
 
 def defend(model: nn.Module, defense: Defense = defaults.DEFENSE) -> Defended:
     """Put a spec's purifier, or your own, in front of `model`, which is not changed."""
-    return Defended(model, purifier(defense, model))
+    chain = purifier(defense, model)
+    # The last step that asks for views gets them.
+    askers: list[Any] = [s.transform for s in chain.steps if s.method and s.method.views]
+    viewed = Viewed(model, askers[-1].shifts, askers[-1].sure) if askers else Viewed(model)
+    return Defended(viewed, chain)

@@ -13,10 +13,15 @@ from unperturb.defenses.lowpass import Lowpass
 from unperturb.defenses.median import Median
 from unperturb.defenses.quantize import Quantize
 from unperturb.defenses.resize_pad import ResizePad
+from unperturb.defenses.restore.step import Restore
 from unperturb.defenses.tv import TotalVariation
+from unperturb.defenses.views import Views
 from unperturb.defenses.vote import LowpassVote
 
-DEFAULT = "dip-fast"
+
+def default(*, views: int = 4) -> str:
+    """What `default` stands for. More views take longer, and are more accurate."""
+    return f"restore+views:count={views}"
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,17 @@ class Method:
     """A large image may be cleaned tile by tile."""
     fits: bool = False
     """It fits a network to each image, and so has a trace."""
+    views: bool = False
+    """It has `shifts` and `sure`, which say how `defend` shows images to the classifier."""
     slow: bool = False
     """It takes minutes on a photo."""
 
 
 DEFENSES = {
     "none": Method(nn.Identity, "No defense", tiled=False),
-    "dip-fast": Method(DipFast, "A deep image prior from a learnt start", fits=True),
+    "restore": Method(Restore, "Compress, then restore, with trained weights", tiled=False),
+    "views": Method(Views, "Averages the classifier over shifts", tiled=False, views=True),
+    "dip-fast": Method(DipFast, "A deep image prior from a learnt start", fits=True, views=True),
     "dip": Method(Dip, "DIPDefend, as published", fits=True, slow=True),
     "dip-adaptive": Method(
         DipAdaptive, "Adaptive DIPDefend", consults=True, tiled=False, fits=True, slow=True

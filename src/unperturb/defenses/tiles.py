@@ -50,7 +50,7 @@ class Tiles:
 
 
 def in_tiles(transform: Transform, images: Tensor) -> Tensor:
-    if max(images.shape[-2:]) <= TILE:
+    if torch.compiler.is_exporting() or max(images.shape[-2:]) <= TILE:
         return transform(images)
     tiles = Tiles(images)
     return tiles.stitch(map(transform, tiles.parts))

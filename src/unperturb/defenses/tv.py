@@ -20,24 +20,25 @@ class TotalVariation(nn.Module):
         self.weight, self.steps = weight, steps
 
     def forward(self, images: Tensor) -> Tensor:
-        return torch.cat([self._solve(images[part]) for part in passes(images, copies=4)])
+        parts = (images[part] for part in passes(images, copies=4))
+        return torch.cat([smoothed(part, self.weight, self.steps) for part in parts])
 
-    def _solve(self, x: Tensor) -> Tensor:
-        # One dual value for each edge between two pixels, down and across.
-        duals = ahead = [torch.zeros_like(x.diff(dim=dim)) for dim in (-2, -1)]
-        t = 1.0
-        for _ in range(self.steps if self.weight else 0):  # With no weight, the duals stay zero.
-            u = _primal(x, *ahead)
-            before, duals = (
-                duals,
-                [
-                    F.hardtanh(p.add(u.diff(dim=dim), alpha=1 / 8), -self.weight, self.weight)
-                    for p, dim in zip(ahead, (-2, -1), strict=True)
-                ],
-            )
-            t_before, t = t, (1 + math.sqrt(1 + 4 * t * t)) / 2
-            ahead = [p.lerp(q, (1 - t_before) / t) for p, q in zip(duals, before, strict=True)]
-        return _primal(x, *duals).clamp(0, 1)
+
+def smoothed(x: Tensor, weight: float | Tensor, steps: int) -> Tensor:
+    """`weight` may have a value for each image."""
+    if not isinstance(weight, Tensor) and weight < 1e-9:
+        return x.clamp(0, 1)
+    x = x / weight  # Which leaves the same problem, with a weight of one.
+    # One dual value for each edge between two pixels, down and across.
+    duals = ahead = [torch.zeros_like(x.diff(dim=dim)) for dim in (-2, -1)]
+    t = 1.0
+    for _ in range(steps):
+        u = _primal(x, *ahead)
+        moved = (p.add(u.diff(dim=dim), alpha=1 / 8) for p, dim in zip(ahead, (-2, -1)))
+        before, duals = duals, [F.hardtanh(p) for p in moved]
+        t_before, t = t, (1 + math.sqrt(1 + 4 * t * t)) / 2
+        ahead = [p.lerp(q, (1 - t_before) / t) for p, q in zip(duals, before, strict=True)]
+    return (weight * _primal(x, *duals)).clamp(0, 1)
 
 
 def _primal(x: Tensor, down: Tensor, across: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The ways in which an adaptive attacker takes gradients through a defense."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +36,7 @@ class _Together(nn.Module):
 
 def _softened(step: Step) -> Step:
     stand_in = getattr(step.transform, "stand_in", None if step.method else Lowpass(kernel=3))
-    return replace(step, transform=BPDA(step.transform, stand_in)) if stand_in else step
+    return step.using(BPDA(step.transform, stand_in)) if stand_in else step
 
 
 def routes(defended: Defended) -> dict[str, nn.Module]:
@@ -45,7 +45,7 @@ def routes(defended: Defended) -> dict[str, nn.Module]:
     found: dict[str, nn.Module] = {
         "own gradient": defended,
         "identity": BPDA(defended),
-        "smooth stand-in": Defended(defended.model, softened),
+        "smooth stand-in": Defended(defended.classifier, softened),
     }
     if stages := defended.stages:
         whole = nn.Sequential(defended)  # So that BPDA stands in for the classifier too.

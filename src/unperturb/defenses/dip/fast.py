@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from unperturb.defenses.dip import trace
 from unperturb.defenses.dip.autoencoder import Autoencoder, from_blocks, to_blocks
 from unperturb.defenses.gradients import with_gradient
-from unperturb.defenses.tv import TotalVariation
+from unperturb.defenses.tv import smoothed
+from unperturb.modules import beside
 from unperturb.pixels import decibels, is_flat, with_channels
 from unperturb.specs import within
 from unperturb.workers import across_cores, checkpoint
@@ -35,7 +36,8 @@ class DipFast(nn.Module):
         within("tolerance", tolerance, 0)
         within("max_steps", max_steps, 1)
         within("shift", shift, 0, 16)
-        self.tolerance, self.max_steps, self.shift = tolerance, max_steps, shift
+        self.tolerance, self.max_steps = tolerance, max_steps
+        self.shifts, self.sure = ((shift, shift),), 1.0
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             self.start = Autoencoder().requires_grad_(False)
             self.start.load_state_dict(safetensors.torch.load(WEIGHTS.read_bytes()))
@@ -43,8 +45,7 @@ class DipFast(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         colour = with_channels(images, 3)
-        with torch.inference_mode(False):
-            self.start.to(images.device, torch.float32)
+        beside(self.start, images)
         return with_channels(with_gradient(self._fit_all, colour, self._unfitted), images.shape[1])
 
     def _unfitted(self, images: Tensor) -> Tensor:
@@ -99,6 +100,4 @@ def _discounted(estimate: float) -> float:
 
 def _smoothed(image: Tensor, strength: float) -> Tensor:
     """What is left of a perturbation hides in faint texture, which a little smoothing removes."""
-    weight = min(SMOOTHING * strength, MOST_SMOOTHING)
-    smoothed: Tensor = TotalVariation(weight=weight, steps=10)(image)
-    return smoothed
+    return smoothed(image, min(SMOOTHING * strength, MOST_SMOOTHING), steps=10)

@@ -1,0 +1,1 @@
+"""Compress, then restore (Zhang, Xu, Pei and Yang, 2021)."""

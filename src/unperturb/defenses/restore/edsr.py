@@ -1,0 +1,59 @@
+"""A residual network in the style of EDSR (Lim et al., 2017): no batch norm, and a long skip."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(width, width, 3, padding=1)
+        self.second = nn.Conv2d(width, width, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.second(self.first(x).relu_())
+        return x + change
+
+
+class Edsr(nn.Module):
+    """Maps of any size to maps `scale` times as large.
+
+    It works on blocks of `block`×`block` pixels, where convolutions are wide enough to run at full
+    speed and see further.
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, width: int, depth: int, block: int, scale: int = 1
+    ) -> None:
+        super().__init__()
+        self.block, self.scale = block, scale
+        self.head = nn.Conv2d(inputs * block**2, width, 3, padding=1)
+        self.body = nn.Sequential(*(Residual(width) for _ in range(depth)))
+        self.tail = nn.Conv2d(width, outputs * (block * scale) ** 2, 3, padding=1)
+        self.to(memory_format=torch.channels_last)
+
+    def features(self, maps: Tensor) -> Tensor:
+        height, width = maps.shape[-2:]
+        padded = F.pad(maps, (0, -width % self.block, 0, -height % self.block), "replicate")
+        blocks = F.pixel_unshuffle(padded, self.block)
+        first = self.head(blocks.contiguous(memory_format=torch.channels_last))
+        features: Tensor = first + self.body(first)
+        return features
+
+    def output(self, features: Tensor, like: Tensor) -> Tensor:
+        maps = F.pixel_shuffle(self.tail(features), self.block * self.scale)
+        return maps[..., : like.shape[-2] * self.scale, : like.shape[-1] * self.scale].float()
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.output(self.features(maps), maps)
+
+    @torch.no_grad()
+    def double_scale(self) -> None:
+        """Start the next scale from this one: each output pixel becomes four equal ones."""
+        side, low = self.block * self.scale, self.tail
+        self.tail = nn.Conv2d(low.in_channels, 4 * low.out_channels, 3, padding=1).to(low.weight)
+        for new, old in zip(self.tail.parameters(), low.parameters(), strict=True):
+            grid = old.unflatten(0, (-1, side, side))
+            new.copy_(grid.repeat_interleave(2, 1).repeat_interleave(2, 2).flatten(0, 2))
+        self.scale *= 2
