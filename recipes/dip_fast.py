@@ -11,6 +11,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 import torch.nn.functional as F
+from harm import harm_losses
 from torch import Tensor, nn
 
 import unperturb
@@ -19,34 +20,21 @@ from unperturb.classifiers import Classifier
 from unperturb.datasets import Dataset
 from unperturb.defenses.dip.autoencoder import CODE, Autoencoder, to_blocks
 from unperturb.files import write_bytes, writing
-from unperturb.hardware import fast_precision, pick_device
+from unperturb.hardware import pick_device
 from unperturb.modules import device_of
 from unperturb.pixels import on_grid, to_bytes
 from unperturb.seeds import seeded
+from unperturb.training.examples import Quick
 
 TEACHER = "timm/resnet50.tv_in1k"
 SECOND_VICTIM = "timm/resnet18.a1_in1k"
 SIZE, CROP, BATCH = 224, 96, 8
 GREY_LEVELS = (0, 0, 1, 2, 2, 2, 3, 4, 4, 6)
 STEPS, LEARNING_RATE = 7000, 1e-3
-PIXEL_SCALE = 8 / 255
 # Only part of a perturbation can be told from texture, so that part is taken out more than once.
 OVERSHOOT = 1.1
 
 type Bank = dict[str, Tensor]
-
-
-class Quick(nn.Module):
-    """A classifier in the fast precision. These attacks are training data, not measurements."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        with fast_precision(images.device):
-            logits: Tensor = self.model(images)
-        return logits
 
 
 def make_bank(photos: Dataset, teacher: Classifier) -> Bank:
@@ -103,39 +91,11 @@ def start_from_principal_components(network: Autoencoder, bank: Bank) -> None:
     decoder.linear.requires_grad_(False)
 
 
-def bands(images: Tensor) -> list[Tensor]:
-    """Fine, middling and coarse luma, and chroma."""
-    fine = images.mean(1, keepdim=True)
-    middling = F.avg_pool2d(fine, 2)
-    coarse = F.avg_pool2d(middling, 2)
-    return [
-        fine - F.interpolate(middling, scale_factor=2),
-        middling - F.interpolate(coarse, scale_factor=2),
-        coarse,
-        F.avg_pool2d(images - fine, 2),
-    ]
-
-
 def losses(network: Autoencoder, bank: Bank, overshoot: float) -> dict[str, Tensor]:
     clean, attacked, harm = (t.to(device_of(network)) for t in sample(bank))
     output, strength = network(attacked)
-    error, delta = output - clean, attacked - clean
-    levels = 255 * delta.square().mean((1, 2, 3)).sqrt()
-    # The share of the attack that is left in each band.
-    left = torch.stack(
-        [
-            (e * h).sum((1, 2, 3)) / ((d * h).sum((1, 2, 3)) + 1e-6)
-            for e, d, h in zip(bands(error), bands(delta), bands(harm), strict=True)
-        ]
-    )
-    missed = F.smooth_l1_loss(left, torch.full_like(left, -overshoot), reduction="none", beta=0.5)
-    # Crops count by how much the classifier depends on them.
-    weight = (levels / 2).clamp(max=1) * harm.abs().mean((1, 2, 3)).clamp(max=2)
-    return {
-        "pixels": ((error / PIXEL_SCALE).square().mean((1, 2, 3)) + 1e-2).sqrt().mean(),
-        "left": 3 * (missed * weight).mean(),
-        "strength": 0.3 * F.smooth_l1_loss(255 * strength, levels, beta=0.25),
-    }
+    matters = harm.abs().mean((1, 2, 3))
+    return harm_losses(output - clean, attacked - clean, harm, matters, 255 * strength, overshoot)
 
 
 def train(bank: Bank, device: torch.device, checkpoint: Path) -> Autoencoder:

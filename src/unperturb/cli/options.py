@@ -23,7 +23,14 @@ Data = Annotated[
 Output = Annotated[
     Path, Option("--output", "-o", metavar="DIR", file_okay=False, help="Where to write.")
 ]
-Model = Annotated[str, Option(metavar="NAME", help="A timm model's name, or its folder.")]
+Model = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="A timm or Hugging Face name, a folder, mnist, fashion-mnist, cifar10, "
+        "a torch.export file, or package.module:factory.",
+    ),
+]
 Defense = Annotated[str, Option(metavar="SPEC", help="A defense; see `unperturb list`.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:1 and so on.")]
 Seed = Annotated[
@@ -48,7 +55,8 @@ class SeveralValues(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         options = {name: p for p in self.params for name in p.opts if name.startswith("-")}
         spread: list[str] = []
-        current, owed, has_data = None, False, False
+        current, owed = None, False
+        has_data = all(p.opts[0].startswith("-") for p in self.params)
         for argument in args:
             if argument.startswith("-") and not owed:
                 current = options.get(argument.partition("=")[0])

@@ -1,0 +1,34 @@
+# The shipped networks for the three small data sets:  make -f recipes/small.mk
+# Each variable may also name a copy of that data set's training split.
+MNIST ?= mnist
+FASHION ?= fashion-mnist
+CIFAR ?= cifar10
+OUT ?= runs/small
+
+classifier = unperturb train classifier --seed 0 --holdout 0 -o $(@D)
+purifier = unperturb train purifier --seed 0 -o $(@D) --model $(<D)
+
+all: $(foreach name,mnist fashion-mnist cifar10,$(OUT)/purifiers/$(name)/config.json)
+
+$(OUT)/classifiers/mnist/config.json:
+	$(classifier) $(MNIST) --steps 1200
+
+$(OUT)/classifiers/fashion-mnist/config.json:
+	$(classifier) $(FASHION) --steps 2800 --flip \
+	    --classes "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
+
+$(OUT)/classifiers/cifar10/config.json:
+	$(classifier) $(CIFAR) --steps 3120 --flip \
+	    --classes airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck
+
+$(OUT)/purifiers/mnist/config.json: $(OUT)/classifiers/mnist/config.json
+	$(purifier) $(MNIST) --eps 0.3 --steps 1000
+
+$(OUT)/purifiers/fashion-mnist/config.json: $(OUT)/classifiers/fashion-mnist/config.json
+	$(purifier) $(FASHION) --eps 0.1 --levels 256 --flip --steps 4000
+
+$(OUT)/cifar10-start/config.json: $(OUT)/classifiers/cifar10/config.json
+	$(purifier) $(CIFAR) --eps 0.01 --levels 256 --flip --steps 1500 --batch-size 32
+
+$(OUT)/purifiers/cifar10/config.json: $(OUT)/classifiers/cifar10/config.json $(OUT)/cifar10-start/config.json
+	$(purifier) $(CIFAR) --eps 0.01 --start $(OUT)/cifar10-start --flip --steps 1000 --batch-size 48
