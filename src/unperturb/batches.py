@@ -1,7 +1,9 @@
 """Streams of files through a purifier or a classifier, in bounded memory."""
 
+import functools
+import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +11,14 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from unperturb.classifiers import class_name, model_input
+from unperturb import cluster
+from unperturb.classifiers import as_shown, class_name
 from unperturb.defenses import Defended, Purifier
 from unperturb.defenses.detector import disagreement
 from unperturb.errors import UnperturbError
 from unperturb.images import Picture, read_picture, refuse_foreign, write_png
 from unperturb.modules import device_of
 from unperturb.paths import Failure
-from unperturb.pixels import on_grid
 from unperturb.seeds import seeded
 from unperturb.streams import THREADS, ahead
 
@@ -26,23 +28,34 @@ BATCH_SAMPLES = 12_000_000
 type Item[T] = tuple[Path, T | Failure]
 
 
+def _own(paths: Iterable[Path], size: int) -> Generator[tuple[int, Path]]:
+    """This process's files, each with its position among all of them. Batches take turns."""
+    for position, path in enumerate(paths):
+        if position // size % cluster.size() == cluster.rank():
+            yield position, path
+
+
 def _batches[T](
-    paths: Iterable[Path], read: Callable[[Path], T], size: int, samples: Callable[[T], int]
+    jobs: Iterable[tuple[int, Path]],
+    read: Callable[[Path], T],
+    size: int,
+    samples: Callable[[T], int],
 ) -> Generator[tuple[int, list[Item[T]]]]:
     """Files read ahead, in batches that end at fixed positions, each with its last position."""
 
-    def attempt(path: Path) -> Item[T]:
+    def attempt(job: tuple[int, Path]) -> tuple[int, Item[T]]:
+        position, path = job
         try:
-            return path, read(path)
+            return position, (path, read(path))
         except UnperturbError as error:
-            return path, Failure(str(path), str(error))
+            return position, (path, Failure(str(path), str(error)))
 
     batch: list[Item[T]] = []
     held = position = 0
-    for position, (path, item) in enumerate(ahead(attempt, paths), 1):
+    for position, (path, item) in ahead(attempt, jobs):
         batch.append((path, item))
         held += 0 if isinstance(item, Failure) else samples(item)
-        if position % size == 0 or held >= BATCH_SAMPLES:
+        if (position + 1) % size == 0 or held >= BATCH_SAMPLES:
             yield position, batch
             batch, held = [], 0
     if batch:
@@ -50,7 +63,7 @@ def _batches[T](
 
 
 @torch.no_grad()
-def _by_shape(
+def by_shape(
     function: Callable[[Tensor], Tensor], images: Sequence[Tensor], device: torch.device
 ) -> list[Tensor]:
     """`function` of each image, with those of one shape going through it together."""
@@ -62,11 +75,11 @@ def _by_shape(
     return [results[i] for i in range(len(images))]
 
 
-def _purify(
+def purify_pictures(
     purifier: Purifier, pictures: Sequence[Picture], device: torch.device, *seed: int
 ) -> list[Picture]:
     with seeded(*seed):
-        colours = _by_shape(purifier, [picture.colour for picture in pictures], device)
+        colours = by_shape(purifier, [picture.colour for picture in pictures], device)
     alphas: list[Tensor | None] = [picture.alpha for picture in pictures]
     if any(alpha is not None for alpha in alphas):
         # The same draws, in the same groups, so that a random shift moves alpha with its colour.
@@ -75,11 +88,23 @@ def _purify(
             for alpha, colour in zip(alphas, colours, strict=True)
         ]
         with seeded(*seed):
-            cleaned = _by_shape(purifier, planes, device)
+            cleaned = by_shape(purifier, planes, device)
         alphas = [
             None if a is None else c.mean(0, True) for a, c in zip(alphas, cleaned, strict=True)
         ]
     return [Picture.of(c, a, p.profile) for c, a, p in zip(colours, alphas, pictures, strict=True)]
+
+
+def _attempt(
+    purifier: Purifier, pictures: Mapping[Path, Picture], device: torch.device, *seed: int
+) -> Sequence[Picture | Failure]:
+    """If the purifier refuses a batch, as weights for grey refuse colour, each goes in alone."""
+    try:
+        return purify_pictures(purifier, list(pictures.values()), device, *seed)
+    except UnperturbError as error:
+        if len(pictures) == 1:
+            return [Failure(str(path), str(error)) for path in pictures]
+    return [_attempt(purifier, dict([one]), device, *seed)[0] for one in pictures.items()]
 
 
 def purify_files(
@@ -89,29 +114,39 @@ def purify_files(
     seed: int,
     size: int,
     first: int = 0,
+    finished: Container[Path] = (),
 ) -> Generator[Path | Failure]:
     """Clean each input into its output, and yield the input once that is written.
 
-    `first` is the number of inputs before these in a longer run, for seeding.
+    `first` is the number of inputs before these in a longer run, for seeding. A batch whose
+    inputs are all `finished` is not done again.
     """
 
     def read(path: Path) -> Picture:
         refuse_foreign(outputs[path])
         return read_picture(path)
 
-    def write(path: Path, picture: Picture) -> Path | Failure:
+    def write(path: Path, picture: Picture | Failure) -> Path | Failure:
+        if isinstance(picture, Failure):
+            return picture
         try:
             write_png(outputs[path], picture)
         except OSError as error:
             return Failure(str(path), f"can't write {outputs[path]}: {error.strerror or error}")
         return path
 
+    jobs: list[tuple[int, Path]] = []
+    for chunk in itertools.batched(_own(outputs, size), size, strict=False):
+        if all(path in finished for _, path in chunk):
+            yield from (path for _, path in chunk)
+        else:
+            jobs += chunk
     writes: deque[Future[Path | Failure]] = deque()
     with ThreadPoolExecutor(THREADS) as pool:
-        for position, batch in _batches(outputs, read, size, lambda p: p.samples.numel()):
+        for position, batch in _batches(jobs, read, size, lambda p: p.samples.numel()):
             yield from (item for _, item in batch if isinstance(item, Failure))
             good = {path: item for path, item in batch if isinstance(item, Picture)}
-            cleaned = _purify(purifier, list(good.values()), device, seed, first + position)
+            cleaned = _attempt(purifier, good, device, seed, first + position)
             # The last batch was written while this one was cleaned.
             while writes:
                 yield writes.popleft().result()
@@ -130,26 +165,29 @@ class Prediction:
 
 
 def read_for(model: nn.Module, path: Path) -> Tensor:
-    """A file as C×H×W pixels at the model's input size, on the 8-bit grid."""
-    return on_grid(model_input(model, read_picture(path).on_white()[None]))[0]
+    return as_shown(model, read_picture(path).on_white())
+
+
+def labelled(model: nn.Module, logits: Tensor) -> tuple[int, str, float]:
+    """One image's label, its name and its probability."""
+    label = int(logits.argmax())
+    return label, class_name(model, label), float(logits.softmax(0)[label])
 
 
 def classify_files(
     defended: Defended, paths: Iterable[Path], seed: int, size: int, score: bool = False
 ) -> Generator[Prediction | Failure]:
     model, device = defended.model, device_of(defended.model)
-    for position, batch in _batches(paths, lambda path: read_for(model, path), size, Tensor.numel):
+    read = functools.partial(read_for, model)
+    for position, batch in _batches(_own(paths, size), read, size, Tensor.numel):
         images = [item for _, item in batch if isinstance(item, Tensor)]
         with seeded(seed, position):
-            logits = iter(_by_shape(defended, images, device))
-        bare = iter(_by_shape(model, images if score else [], device))
+            logits = iter(by_shape(defended, images, device))
+        bare = iter(by_shape(model, images if score else [], device))
         for path, item in batch:
             if isinstance(item, Failure):
                 yield item
                 continue
             row = next(logits)
-            label = int(row.argmax())
             gap = float(disagreement(next(bare)[None], row[None])) if score else None
-            yield Prediction(
-                str(path), label, class_name(model, label), float(row.softmax(0)[label]), gap
-            )
+            yield Prediction(str(path), *labelled(model, row), gap)

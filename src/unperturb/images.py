@@ -12,7 +12,7 @@ from torch import Tensor
 lazy from PIL import ImageCms
 
 from unperturb.errors import UnperturbError
-from unperturb.files import writing
+from unperturb.files import write_bytes
 from unperturb.pixels import to_bytes
 
 MAX_PIXELS = 100_000_000
@@ -20,6 +20,7 @@ MAX_PIXELS = 100_000_000
 FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
 # HEIC can't be read, but is listed so that such photos are named rather than passed over.
 HEIC = (".heic", ".heif")
+HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
 SUFFIXES = frozenset(
     (".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif", ".gif", ".bmp", ".tif",
      ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", *HEIC)
@@ -59,17 +60,22 @@ class Picture:
         return floats.div_(torch.iinfo(samples.dtype).max)
 
 
-def read_picture(path: Path) -> Picture:
+class TooLarge(UnperturbError):
+    """An image over a limit on its size."""
+
+
+def read_picture(source: Path | bytes, most_pixels: int = MAX_PIXELS) -> Picture:
     """Decode a file's first frame. Any failure is an `UnperturbError` that names the cause."""
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
     try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
+        with Image.open(file, formats=FORMATS) as image:
+            if image.width * image.height > most_pixels:
                 raise Image.DecompressionBombError
             return _decode(image)
     except Image.DecompressionBombError:
-        raise UnperturbError(f"it is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+        raise TooLarge(f"it is over the limit of {most_pixels // 10**6} megapixels") from None
     except UnidentifiedImageError:
-        raise UnperturbError(_why_unreadable(path)) from None
+        raise UnperturbError(_why_unreadable(file)) from None
     except UnperturbError:
         raise
     except Exception as error:  # Pillow's decoders report damage with many types.
@@ -77,10 +83,13 @@ def read_picture(path: Path) -> Picture:
         raise UnperturbError(reason) from error
 
 
-def _why_unreadable(path: Path) -> str:
-    if not path.stat().st_size:
+def _why_unreadable(source: Path | io.BytesIO) -> str:
+    with source.open("rb") if isinstance(source, Path) else source as file:
+        file.seek(0)
+        start = file.read(12)
+    if not start:
         return "the file is empty"
-    if path.suffix.lower() in HEIC:
+    if start[4:] in HEIC_BRANDS or getattr(source, "suffix", "").lower() in HEIC:
         return "HEIC can't be read; export the photo as JPEG or PNG"
     return f"it is not an image, or its header is damaged (formats: {', '.join(FORMATS)})"
 
@@ -152,13 +161,16 @@ def encode(samples: Tensor, format: str, **options: Any) -> IO[bytes]:
     return buffer
 
 
-def write_png(path: Path, picture: Picture) -> None:
-    """Save an 8-bit picture losslessly, marked as ours. The file appears whole or not at all."""
+def png(picture: Picture) -> bytes:
+    """An 8-bit picture as a PNG that is marked as ours."""
     mark = PngImagePlugin.PngInfo()
     mark.add_text("Software", SOFTWARE)
-    with writing(path) as file:
-        image = to_pil(picture.samples)
-        image.save(file, "PNG", pnginfo=mark, icc_profile=picture.profile, compress_level=2)
+    options = {"pnginfo": mark, "icc_profile": picture.profile, "compress_level": 2}
+    return encode(picture.samples, "PNG", **options).read()
+
+
+def write_png(path: Path, picture: Picture) -> None:
+    write_bytes(path, png(picture))
 
 
 def refuse_foreign(path: Path) -> None:

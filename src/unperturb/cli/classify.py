@@ -13,6 +13,7 @@ from unperturb.errors import UnperturbError
 lazy from unperturb.batches import classify_files
 lazy from unperturb.classifiers import load_classifier
 lazy from unperturb.cli.runs import batch_size_for
+lazy from unperturb.cluster import agreed
 lazy from unperturb.defenses import defend
 lazy from unperturb.defenses.chain import consults
 lazy from unperturb.defenses.detector import threshold_for
@@ -51,16 +52,16 @@ def classify(
     if calibrate:
         threshold_for(torch.zeros(len(clean)), rate)  # And too few images, before the work.
     defended = defend(load_classifier(model, device), defense)
-    seed = fresh_seed() if seed is None else seed
+    seed = agreed(fresh_seed()) if seed is None else seed
     size = batch_size_for(defended.purifier, batch_size, device_of(defended))
     failed: list[Failure] = []
     if calibrate:
         results = classify_files(defended, clean, seed + 1, size, score=True)
-        scores = [p.score for p in tracked("Calibrating", results, len(clean), failed)]
+        scores = [p.score for p in tracked("Calibrating", results, len(clean), failed, size)]
         threshold = threshold_for(torch.tensor(scores, dtype=torch.float64), rate)
         complain(f"Calibrated on {len(scores)} images: --threshold {threshold}")
     results = classify_files(defended, paths, seed, size, score=threshold is not None)
-    for found in tracked("Classifying", results, len(paths), failed):
+    for found in tracked("Classifying", results, len(paths), failed, size):
         row = asdict(found)
         if threshold is None:
             del row["score"]

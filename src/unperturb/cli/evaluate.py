@@ -5,6 +5,7 @@ from typer import Option
 from unperturb import defaults
 from unperturb.cli import options
 from unperturb.cli.terminal import columns, complain, finish, name_failure, progress_bar, say
+from unperturb.launch import follows
 lazy from unperturb.classifiers import load_classifier
 lazy from unperturb.datasets import load_dataset
 lazy from unperturb.evaluation.runner import evaluate as run
@@ -85,7 +86,8 @@ def evaluate(
             progress=progress,
             notify=complain,
         )
-    write_report(results, output / "report.html")
+    if not follows():
+        write_report(results, output / "report.html")
     _show(results)
     say(f"Wrote {output / 'results.json'} and {output / 'report.html'}.")
     for failure in results["unreadable"]:

@@ -1,6 +1,6 @@
 from unperturb.cli.terminal import columns, say
 lazy from unperturb.attacks import ATTACKS
-lazy from unperturb.defenses.table import DEFAULT, DEFENSES
+lazy from unperturb.defenses.table import DEFENSES, default
 lazy from unperturb.evaluation.attacker import SET_ELSEWHERE
 lazy from unperturb.specs import defaults_of, unparse
 
@@ -14,7 +14,9 @@ def list_methods() -> None:
 
     say("Defenses, written NAME[:KEY=VALUE,...] and chained with +")
     rows = [row(name, m.summary, defaults_of(m.build)) for name, m in DEFENSES.items()]
-    columns([row("default", f"The best measured trade-off: {DEFAULT}", {}), *rows])
+    columns(
+        [row("default", "The best measured trade-off: restore+views", defaults_of(default)), *rows]
+    )
     say()
     say("Attacks, written the same way")
     columns([row(name, m.summary, defaults_of(m.function)) for name, m in ATTACKS.items()])

@@ -8,6 +8,7 @@ from unperturb import defaults
 from unperturb.cli import options
 from unperturb.cli.terminal import finish, say, tracked
 from unperturb.errors import UnperturbError
+from unperturb.launch import launched
 lazy from unperturb.batches import purify_files
 lazy from unperturb.classifiers import load_classifier
 lazy from unperturb.cli.runs import batch_size_for
@@ -15,9 +16,9 @@ lazy from unperturb.defenses.chain import consults, purifier
 lazy from unperturb.defenses.dip.trace import tracing
 lazy from unperturb.hardware import pick_device
 lazy from unperturb.images import refuse_foreign
+lazy from unperturb.ledger import Ledger
 lazy from unperturb.paths import Failure, find_images, png_names, refuse_to_overwrite
 lazy from unperturb.report.trace import draw_trace
-lazy from unperturb.seeds import fresh_seed
 
 
 def purify(
@@ -51,8 +52,11 @@ def purify(
     )
     if trace and not any(step.method and step.method.fits for step in cleaner.steps):
         raise UnperturbError(f"--trace draws a fit, and {defense} has none. The dip defenses do.")
-    seed = fresh_seed() if seed is None else seed
+    if trace and launched():
+        raise UnperturbError("--trace doesn't run under torchrun.")
     size = batch_size_for(cleaner, batch_size, where)
+    ledger = Ledger(output, [cleaner.spec, size, trace], targets, seed)
+    seed = ledger.seed
 
     def traced() -> Iterator[Path | Failure]:
         for position, (path, name) in enumerate(zip(found, names[len(found) :], strict=True)):
@@ -67,7 +71,10 @@ def purify(
             yield from results
 
     failed: list[Failure] = []
-    results = traced() if trace else purify_files(cleaner, targets, where, seed, size)
-    for path in tracked("Purifying", results, len(found), failed):
+    results = (
+        traced() if trace else purify_files(cleaner, targets, where, seed, size, 0, ledger.finished)
+    )
+    for path in tracked("Purifying", map(ledger.note, results), len(found), failed, size):
         say(str(targets[path]))
+    ledger.close()
     finish(failed)

@@ -1,4 +1,7 @@
-"""Results go to standard output; progress and errors go to standard error."""
+"""Results go to standard output; progress and errors go to standard error.
+
+Under torchrun, only the first process speaks.
+"""
 
 import sys
 from collections.abc import Generator, Iterable, Sequence
@@ -8,6 +11,8 @@ import typer
 lazy import rich.console
 lazy import rich.progress
 
+from unperturb.launch import follows
+lazy from unperturb.cluster import merged
 lazy from unperturb.paths import Failure
 lazy from unperturb.streams import Progress
 
@@ -18,11 +23,13 @@ def _safe(text: str) -> str:
 
 
 def say(text: str = "") -> None:
-    print(_safe(text), flush=True)
+    if not follows():
+        print(_safe(text), flush=True)
 
 
-def complain(text: str) -> None:
-    print(_safe(text), file=sys.stderr, flush=True)
+def complain(text: str, always: bool = False) -> None:
+    if always or not follows():
+        print(_safe(text), file=sys.stderr, flush=True)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> None:
@@ -45,7 +52,7 @@ def progress_bar(title: str) -> Generator[Progress]:
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
         speed_estimate_period=3600,
-        disable=not console.is_terminal,
+        disable=follows() or not console.is_terminal,
     )
     with bar:
         task = bar.add_task(title, total=None)
@@ -57,12 +64,12 @@ def name_failure(failure: Failure) -> None:
 
 
 def tracked[T](
-    title: str, results: Iterable[T | Failure], total: int, failed: list[Failure]
+    title: str, results: Iterable[T | Failure], total: int, failed: list[Failure], size: int
 ) -> Generator[T]:
-    """The results under a progress bar. Failures are named, and added to `failed`."""
+    """All processes' results, under a progress bar. Failures are named, and added to `failed`."""
     with progress_bar(title) as progress:
         progress(0, total)
-        for done, result in enumerate(results, 1):
+        for done, result in enumerate(merged(results, size), 1):
             if isinstance(result, Failure):
                 name_failure(result)
                 failed.append(result)

@@ -21,8 +21,6 @@ type Attack = str | Callable[..., Tensor]
 """A spec such as `pgd:steps=20`, or a function `(model, images, labels, *, eps) -> images`."""
 
 SET_ELSEWHERE = ("eps", "norm", "targeted")
-# The steps that a minimum-norm or unknown attack is guessed to take, for time estimates only.
-GUESSED_PASSES = {"deepfool": 40, "carlini_wagner": 800}
 
 
 def _check_settings(function: Callable[..., Tensor], given: dict[str, Any]) -> None:
@@ -97,7 +95,7 @@ class Attacker:
         steps = self.steps(eps, norm) or (50 if self.method.iterative else 1)
         runs = self.settings.get("restarts", 1)
         runs *= self.settings.get("targets", 9) if self.settings.get("loss") == "dlr" else 1
-        return GUESSED_PASSES.get(self.name) or float(self.method.passes * steps * runs)
+        return float(self.method.passes * steps * runs)
 
     def doubled(self, eps: float | None, norm: str) -> Self | None:
         """The same attack with twice the steps, if it has a number of them."""

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from unperturb import defaults, specs
-from unperturb.attacks import verify
+from unperturb.attacks.contract import check_examples
 from unperturb.attacks.goals import Goal
-from unperturb.attacks.grid import grid_eps, snap_smallest, snap_within
-from unperturb.attacks.norms import check_eps, check_norm, each, length
+from unperturb.attacks.grid import file_eps, snap_smallest, snap_within
+from unperturb.attacks.norms import check_norm, each, length
 from unperturb.datasets import Data, as_dataset
 from unperturb.errors import UnperturbError
 from unperturb.evaluation.attacker import Attack, Attacker
@@ -79,13 +79,12 @@ def write_examples(
         goal = Goal(labels) if target is None else Goal(torch.full_like(labels, target), True)
         with seeded(seed, start), evaluating(model):
             attacked = _on_grid(attacker, model, images, goal, bound, norm)
-            before, after = (predict(model, x).argmax(1) == labels for x in (images, attacked))
-            verdict = verify(
-                model, images, attacked, goal.labels, eps=bound, norm=norm, targeted=goal.targeted
-            )
-        counts += torch.stack([before, after, verdict.success]).sum(1).cpu()
-        largest = max(largest, float(length(attacked - images, norm).max()))
-        distances += verdict.distance[before].tolist()
+            distance = check_examples(attacked, images, bound, norm)
+            before, logits = predict(model, images).argmax(1) == labels, predict(model, attacked)
+        success = goal.met(logits)
+        counts += torch.stack([before, logits.argmax(1) == labels, success]).sum(1).cpu()
+        largest = max(largest, float(distance.max()))
+        distances += distance.where(success, torch.inf)[before].tolist()
         for name, image in zip(names[start:], attacked, strict=False):
             write_png(folder / name, Picture.of(image))
         progress(start + len(images), len(dataset))
@@ -106,8 +105,7 @@ def _bound(attacker: Attacker, eps: float | str | None, norm: str) -> float | No
         return None
     if attacker.norm(norm) != norm:
         raise UnperturbError(f"{attacker.name} works in L2: choose that norm, or give no eps.")
-    check_eps(bound := specs.number(eps), norm)
-    return grid_eps(bound, norm)
+    return file_eps(eps, norm)
 
 
 def _inside(name: str) -> PurePath:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from unperturb import cluster
 from unperturb.errors import UnperturbError
 from unperturb.files import write_json
 from unperturb.seeds import fresh_seed
@@ -24,7 +25,9 @@ class Journal:
         if folder and not earlier and (results := folder / "results.json").exists():
             earlier = _read(results).get("settings") or {"format": None}
         if settings["seed"] is None:
-            settings = settings | {"seed": (earlier or {}).get("seed", fresh_seed())}
+            settings = settings | {
+                "seed": cluster.agreed((earlier or {}).get("seed", fresh_seed()))
+            }
         self.settings = json.loads(json.dumps({"format": FORMAT} | settings))
         if earlier and earlier != self.settings:
             changed = [key for key, value in self.settings.items() if earlier.get(key) != value]
@@ -39,7 +42,7 @@ class Journal:
             try:
                 self._pieces[key] = json.loads(path.read_bytes())
             except ValueError:  # Cut off by a power failure: it is done again.
-                path.unlink()
+                path.unlink(missing_ok=True)
         return self._pieces.get(key)
 
     def once(self, key: str, compute: Callable[[], Any]) -> Any:

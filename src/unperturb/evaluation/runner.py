@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from unperturb import defaults, specs
+from unperturb import cluster, defaults, specs
 from unperturb.attacks.grid import grid_eps
 from unperturb.attacks.norms import check_eps, check_norm
 from unperturb.datasets import Data, as_dataset
@@ -28,7 +29,6 @@ from unperturb.files import write_json
 from unperturb.identity import describe
 from unperturb.modules import device_of, evaluating
 from unperturb.streams import Progress, quiet
-from unperturb.workers import time_limit
 
 # The most of a budget that goes to clean images, so that some is left to attack them.
 CLEAN_SHARE = 1 / 3
@@ -95,8 +95,7 @@ def evaluate(
         folder = None if output is None else Path(output)
         trials = Trials(model, surrogate, norm, grid, draws, eot)
         schedule = Schedule(trials, subjects, dataset, Journal(folder, settings))
-        with time_limit(end - time.monotonic()):
-            schedule.run_clean(progress, CLEAN_SHARE * (end - time.monotonic()))
+        schedule.run_clean(progress, CLEAN_SHARE * (end - time.monotonic()), end)
         if not schedule.clean:
             raise UnperturbError(
                 "The budget ran out before one batch of clean images was classified. "
@@ -105,11 +104,10 @@ def evaluate(
         if model_checks(schedule)[0]["passed"]:
             schedule.lay_out(runs)
             notify(_forecast(schedule, end - time.monotonic()))
-            with time_limit(end - time.monotonic()):
-                schedule.run_attacks(progress)
+            schedule.run_attacks(progress, end)
     names = {"model": getattr(model, "name", "") or type(model).__name__, "data": dataset.source}
     results = assemble(schedule, names, failures)
-    if folder:
+    if folder and cluster.leads():
         write_json(folder / "results.json", results)
     return results
 
@@ -131,7 +129,7 @@ def _subjects(model: nn.Module, defenses: Sequence[Defense]) -> list[Subject]:
     for defense in "none", *defenses:
         defended = defend(model, defense)
         spec = defended.purifier.spec
-        typed = isinstance(defense, str) and "default" not in defense
+        typed = isinstance(defense, str) and "default" not in re.split(r"[+:]", defense)
         label = str(defense) if typed else defended.purifier.name
         taken = any(subject.label == label for subject in subjects.values())
         subjects.setdefault(spec, Subject(spec if taken else label, defended))

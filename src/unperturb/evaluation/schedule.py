@@ -1,10 +1,12 @@
 """Working through an evaluation's pieces, with the time shared fairly among its attacks."""
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 
+from unperturb import cluster
 from unperturb.attacks.goals import Goal
 from unperturb.datasets import Dataset
 from unperturb.evaluation.journal import Journal
@@ -16,6 +18,7 @@ from unperturb.modules import device_of, predict
 from unperturb.pixels import on_grid
 from unperturb.seeds import seeded
 from unperturb.streams import Progress
+from unperturb.workers import time_limit
 
 PROBE_IMAGES = 2
 
@@ -60,22 +63,33 @@ class Schedule:
             piece: R = self.journal.once(key, compute)
         return piece
 
-    def run_clean(self, progress: Progress, seconds: float) -> None:
+    def _round[R](self, name: str, todo: range, compute: Callable[[int], R], end: float) -> list[R]:
+        """The next pieces, one from each process, up to the first that `end` cut short."""
+        own = None
+        if cluster.rank() < len(todo):
+            position = todo[cluster.rank()]
+            with time_limit(end - time.monotonic()):
+                own = self._piece(f"{name} {position}", functools.partial(compute, position))
+        return [piece for piece in itertools.takewhile(bool, cluster.gathered(own)) if piece]
+
+    def run_clean(self, progress: Progress, seconds: float, end: float) -> None:
         """Judge the clean images: the first batch, and as many more as `seconds` allow."""
-        end = time.monotonic() + seconds
+        enough = time.monotonic() + seconds
         sample = self.batch(0).images[:PROBE_IMAGES]
-        for i, subject in enumerate(self.subjects):
-            subject.random = self._piece(
-                f"random {i}", functools.partial(is_random, subject.defended, sample)
-            )
+        with time_limit(end - time.monotonic()):
+            for i, subject in enumerate(self.subjects):
+                subject.random = self._piece(
+                    f"random {i}", functools.partial(is_random, subject.defended, sample)
+                )
         batches = -(-len(self.data) // self.size)
-        for position in range(batches):
-            if position and time.monotonic() > end and not self.journal.get(f"clean {position}"):
+        while todo := range(len(self.clean), batches):
+            late = self.clean and time.monotonic() > enough
+            if cluster.agreed(bool(late and not self.journal.get(f"clean {todo[0]}"))):
                 break
-            self.clean.append(
-                self._piece(f"clean {position}", functools.partial(self._clean, position))
-            )
-            progress(position + 1, batches)
+            if not (pieces := self._round("clean", todo, self._clean, end)):
+                break
+            self.clean += pieces
+            progress(len(self.clean), batches)
 
     def _clean(self, position: int) -> list[Outcome]:
         batch = self.batch(position)
@@ -120,6 +134,8 @@ class Schedule:
                 piece := self.journal.get(f"{lane.key} {len(lane.done)}")
             ):
                 lane.done.append(piece)
+        for lane, done in zip(self.lanes, cluster.agreed([lane.done for lane in self.lanes])):
+            lane.done = done
         for i in range(len(self.subjects)):
             self.faults[i] = (self.journal.get(f"probe {i}") or {}).get("fault")
 
@@ -131,42 +147,44 @@ class Schedule:
         """Seconds left, roughly, if the defenses fall quickly, as most do."""
         return sum(_hope(lane) * (lane.batches - len(lane.done)) for lane in self.lanes)
 
-    def run_attacks(self, progress: Progress) -> None:
+    def run_attacks(self, progress: Progress, end: float) -> None:
         total = sum(lane.batches for lane in self.lanes)
-        while ready := [lane for lane in self.lanes if self._before(lane)]:
+        while ready := [lane for lane in self.lanes if self._ready(lane)]:
             progress(sum(len(lane.done) for lane in self.lanes), total)
-            lane = min(ready, key=lambda lane: lane.spent + _hope(lane))
-            start = time.monotonic()
-            key = f"{lane.key} {len(lane.done)}"
-            lane.done.append(self._piece(key, functools.partial(self._attack, lane)))
-            lane.expected = time.monotonic() - start
-            lane.spent += lane.expected
+            costs = [lane.spent + _hope(lane) for lane in ready]
+            lane, start = ready[cluster.agreed(costs.index(min(costs)))], time.monotonic()
+            attack = functools.partial(self._attack, lane)
+            if not (pieces := self._round(lane.key, self._ready(lane), attack, end)):
+                return
+            lane.done += pieces
+            lane.expected = (time.monotonic() - start) / len(pieces)
+            lane.spent += time.monotonic() - start
         progress(total, total)
 
-    def _before(self, lane: Lane) -> Outcome | None:
-        """What the lane's next batch starts from, or None if it has no next batch yet."""
-        position = len(lane.done)
-        if position == lane.batches:
-            return None
+    def _earlier(self, lane: Lane) -> list[Outcome]:
+        """What each of the lane's batches starts from, as far as that is known."""
         if not lane.run.after:
-            return self.clean[position][lane.subjects[0]]
+            return [batch[lane.subjects[0]] for batch in self.clean]
         parent = next(
             p for p in self.lanes if p.run == lane.run.after and p.subjects == lane.subjects
         )
-        return parent.done[position][0] if position < len(parent.done) else None
+        return [batch[0] for batch in parent.done]
 
-    def _attack(self, lane: Lane) -> list[Outcome]:
-        run, batch = lane.run, self.batch(len(lane.done))
+    def _ready(self, lane: Lane) -> range:
+        return range(len(lane.done), min(lane.batches, len(self._earlier(lane))))
+
+    def _attack(self, lane: Lane, position: int) -> list[Outcome]:
+        run, batch = lane.run, self.batch(position)
         strongest = max(other.run.eps or 0 for other in self.lanes if not other.run.check)
         shown = (
-            self.shown if not lane.done and not run.check and run.eps in (None, strongest) else None
+            self.shown if not position and not run.check and run.eps in (None, strongest) else None
         )
         if run.attacker.method.gradients:
             self._probe(lane.subjects[0])
         if run.victim != "defense":
             return self.trials.transfer(run, self.subjects, batch, shown)
         subject = self.subjects[lane.subjects[0]]
-        return [self.trials.direct(run, subject, batch, self._before(lane) or {}, shown)]
+        return [self.trials.direct(run, subject, batch, self._earlier(lane)[position], shown)]
 
     def _probe(self, i: int) -> None:
         first, subject = self.batch(0), self.subjects[i]
