@@ -1,7 +1,12 @@
 """Models whose answers are known in closed form, and made-up photos."""
 
+import shutil
+from contextlib import contextmanager
+
+import pytest
 import torch
 import torch.nn.functional as F
+from playwright.sync_api import sync_playwright
 from torch import nn
 
 from unperturb.pixels import on_grid
@@ -49,3 +54,16 @@ class Counting(nn.Module):
 def accuracy(model, images, labels):
     with torch.no_grad():
         return float((model(images).argmax(1) == labels).float().mean())
+
+
+@contextmanager
+def browser_page(**options):
+    """A page in Chromium, and its dialogs, script errors and requests."""
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    events = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(**options)
+        for event in "dialog", "pageerror", "request":
+            page.on(event, lambda thing: events.append(getattr(thing, "url", thing)))
+        yield page, events

@@ -1,8 +1,5 @@
-import shutil
-
 import pytest
-from helpers import CLASS_NAMES
-from playwright.sync_api import sync_playwright
+from helpers import CLASS_NAMES, browser_page
 
 from unperturb import UnperturbError, evaluate, load_classifier, write_report
 
@@ -10,8 +7,6 @@ NAME = "<svg onload=alert(2)>&amp;.png"
 
 
 def test_the_page_in_a_browser(folder, tiny, tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on the PATH")
     (folder / "0.png").rename(folder / NAME)
     rows = "".join(f"{i}.png,{i % 4}\n" for i in range(1, 12))
     (folder / "labels.csv").write_text(f"file,label\n{NAME},0\n{rows}<b>gone.png,1\n")
@@ -20,12 +15,7 @@ def test_the_page_in_a_browser(folder, tiny, tmp_path):
         load_classifier(tiny), folder, defenses, "bim:steps=3", [0.01, 0.1], output=tmp_path
     )
     write_report(tmp_path / "results.json", tmp_path / "report.html")
-    events = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(bypass_csp=True)
-        for event in "dialog", "pageerror", "request":
-            page.on(event, lambda thing: events.append(getattr(thing, "url", thing)))
+    with browser_page(bypass_csp=True) as (page, events):
         page.goto((tmp_path / "report.html").as_uri())
         assert [e for e in events if not str(e).startswith("data:")] == [page.url]
         assert page.inner_text("body").split("\n\n")[1] == results["verdict"][0]

@@ -5,10 +5,14 @@ import warnings
 
 import typer
 
-from unperturb.cli import attack, classify, demo, evaluate, listing, purify
+from unperturb.cli import attack, classify, demo, evaluate, listing, purify, serve, train
 from unperturb.cli.options import SeveralValues
 from unperturb.cli.terminal import complain
 from unperturb.errors import UnperturbError
+from unperturb.launch import launched
+lazy from unperturb import cluster
+
+SHARED = ("purify", "classify", "evaluate", "train")
 
 app = typer.Typer(
     help="Remove adversarial perturbations from images, and measure how much protection that buys.",
@@ -22,7 +26,17 @@ app.command()(purify.purify)
 app.command()(classify.classify)
 app.command()(attack.attack)
 app.command(cls=SeveralValues)(evaluate.evaluate)
+app.add_typer(train.app, name="train")
+app.command(cls=SeveralValues)(serve.serve)
 app.command("list")(listing.list_methods)
+
+
+@app.callback()
+def _join(context: typer.Context) -> None:
+    if launched():
+        if context.invoked_subcommand not in SHARED:
+            raise UnperturbError(f"Only these commands run under torchrun: {', '.join(SHARED)}.")
+        context.with_resource(cluster.joined())
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -31,8 +45,9 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="unperturb")
     except UnperturbError as error:
-        complain(f"Error: {error}")
+        complain(f"Error: {error}", always=True)
         sys.exit(2)
     except OSError as error:
-        complain(f"Error: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}")
+        where = f": {error.filename}" * bool(error.filename)
+        complain(f"Error: {error.strerror or error}{where}", always=True)
         sys.exit(1)

@@ -1,4 +1,3 @@
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -11,20 +10,18 @@ from unperturb import defaults
 from unperturb.cli import options
 from unperturb.cli.terminal import columns, progress_bar, say
 from unperturb.errors import UnperturbError
-lazy from unperturb.attacks import fgsm
-lazy from unperturb.attacks.grid import grid_eps
-lazy from unperturb.attacks.norms import check_eps
+lazy from unperturb.attacks.grid import file_eps
 lazy from unperturb.batches import read_for
 lazy from unperturb.classifiers import Classifier, class_name, load_classifier
 lazy from unperturb.defenses import defend
+lazy from unperturb.demonstration import demonstrate
 lazy from unperturb.evaluation.words import strength
 lazy from unperturb.images import read_picture, refuse_foreign
-lazy from unperturb.modules import device_of, predict
+lazy from unperturb.modules import device_of
 lazy from unperturb.paths import refuse_to_overwrite
 lazy from unperturb.pixels import on_grid
 lazy from unperturb.report.demo import draw_demo
 lazy from unperturb.seeds import fresh_seed, seeded
-lazy from unperturb.specs import number
 
 
 def demo(
@@ -46,21 +43,14 @@ def demo(
         raise UnperturbError(f"The picture is a PNG, so call it {output.with_suffix('.png')}.")
     refuse_to_overwrite([photo] if photo else [], [output])
     refuse_foreign(output)
-    check_eps(number(eps), "linf")
-    size = grid_eps(number(eps), "linf")
+    size = file_eps(eps)
     classifier = load_classifier(model, device)
     defended = defend(classifier, defense)
     original = _read(photo, classifier).to(device_of(classifier))
     with progress_bar("Attacking and defending"), seeded(fresh_seed() if seed is None else seed):
-        attacked = on_grid(
-            fgsm(classifier, original, predict(classifier, original).argmax(1), eps=size)
-        )
-        start = time.perf_counter()
-        cleaned = on_grid(defended.purifier(attacked))
-        took = time.perf_counter() - start
-    images = torch.cat([original, attacked, cleaned])
-    logits = torch.cat([predict(classifier, images[:2]), predict(defended.classifier, cleaned)])
-    confidences, labels = (t.tolist() for t in logits.softmax(1).max(1))
+        shown = demonstrate(defended, original, size)
+    images, took = shown.images, shown.seconds
+    confidences, labels = (t.tolist() for t in shown.logits.softmax(1).max(1))
     captions = [
         f"{class_name(classifier, i)} ({p:.0%})" for i, p in zip(labels, confidences, strict=True)
     ]
