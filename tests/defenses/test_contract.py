@@ -35,7 +35,7 @@ def test_a_seed_repeats_it_whatever_the_mode(name, mode):
         cleaner = build(name)
         torch.manual_seed(5)
         assert torch.equal(cleaner(images.clone()), expected)
-    assert torch.equal(expected, images) == (name == "none")
+    assert torch.equal(expected, images) == (name in ("none", "views"))
 
 
 @every_defense
@@ -88,7 +88,8 @@ def test_defend_runs_the_defense_in_every_mode_and_leaves_the_model(linear):
 
 
 def test_default_is_stored_as_what_it_stands_for():
-    assert purifier("default").spec.startswith("dip-fast:") and "@" in purifier().spec
+    assert purifier("default").spec.startswith("restore:weights=photos@")
+    assert purifier("default:views=2+median").name == "restore+views+median"
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_default_is_stored_as_what_it_stands_for():
         ("dip:mode=5", "1, 2, 3 or 4"),
         ("dip:alpha=0.1", "both alpha and beta"),
         ("dip-adaptive", "give it the model"),
-        ("dip-fast@0123", "other weights"),
+        ("dip-fast@0123456789abcdef", "other weights"),
     ],
 )
 def test_a_wrong_spec_is_refused_with_a_hint(spec, message):

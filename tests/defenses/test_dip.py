@@ -152,6 +152,6 @@ def test_dip_fast_fits_clean_photos_further_than_attacked_ones(tuning):
 def test_the_classifier_alone_sees_dip_fasts_shift_and_only_on_large_images():
     for side, k in (128, 2), (64, 0):
         images = photos(1, side)
-        cleaned, seen = purifier()(images), defend(nn.Identity())(images)
+        cleaned, seen = purifier("dip-fast")(images), defend(nn.Identity(), "dip-fast")(images)
         assert psnr(cleaned, images) > 35
         assert torch.equal(seen[..., : side - k, : side - k], cleaned[..., k:, k:])
