@@ -1,17 +1,21 @@
 """What the benchmarks share: the photos, a cache that makes runs resumable, and tables."""
 
 import argparse
+import functools
+import itertools
 import json
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 import unperturb
-from unperturb.files import write_json
+from unperturb.classifiers import Classifier
+from unperturb.files import write_bytes, write_json
 from unperturb.hardware import has_bfloat16
 from unperturb.modules import device_of
 
@@ -40,6 +44,27 @@ def cached(path: Path, compute: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
+def cached_images(path: Path, compute: Callable[[], Tensor]) -> Tensor:
+    if not (path := path.with_name(f"{path.name}.safetensors")).exists():
+        write_bytes(path, safetensors.torch.save({"images": compute().cpu().contiguous()}))
+    return safetensors.torch.load_file(path)["images"]
+
+
+def folded(model: Classifier) -> Classifier:
+    """The same function, sooner: each batch norm is folded into the convolution before it."""
+    for parent in model.network.modules():
+        for (first, conv), (second, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
+                setattr(parent, first, nn.utils.fuse_conv_bn_eval(conv, norm))
+                setattr(parent, second, nn.Identity())
+    return model.eval().requires_grad_(False)
+
+
+@functools.cache
+def loaded(name: str | Path, device: str) -> Classifier:
+    return folded(unperturb.load_classifier(name, device))
+
+
 def timed[R](work: Callable[[], R]) -> tuple[R, float]:
     start = time.perf_counter()
     result = work()
@@ -52,9 +77,13 @@ def percent(hits: Tensor) -> str:
     return f"{100 * hits.float().mean():.1f}"
 
 
+def beside(ours: object, paper: object) -> str:
+    return str(ours) if paper is None else f"{ours} ({paper})"
+
+
 def table(title: str, heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n{title}\n")
-    for row in heading, ["---"] * len(heading), *rows:
+    for row in itertools.chain([heading, ["---"] * len(heading)], rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
 
 

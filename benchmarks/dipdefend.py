@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import cached, machine, parser, percent, reporting_photos, table
+from common import beside, cached, machine, parser, percent, reporting_photos, table
 from dip_fits import fit_photos
 from paper_eps import paper_examples
 from torch import Tensor, nn
@@ -37,10 +37,6 @@ PAPER_MODES = {
 }
 PAPER_STEPS = (250, 583, 923, 2514)
 PAPER_SECONDS = (24, 56, 89, 244)
-
-
-def beside(ours: object, paper: object) -> str:
-    return str(ours) if paper is None else f"{ours} ({paper})"
 
 
 def name(eps: int) -> str:

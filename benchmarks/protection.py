@@ -9,7 +9,9 @@ from unperturb.report.tables import summary_table
 def main() -> None:
     options = parser(__doc__, "protection")
     options.add_argument("--photos", type=int, default=400)
-    options.add_argument("--defense", nargs="+", default=["jpeg", "quantize", "dip-fast"])
+    options.add_argument(
+        "--defense", nargs="+", default=["jpeg", "quantize", "dip-fast", "default"]
+    )
     options.add_argument("--attack", nargs="+", default=["apgd"])
     options.add_argument("--threat", nargs="+", default=["adaptive"])
     arguments = options.parse_args()

@@ -1,0 +1,217 @@
+"""Accuracy against time for every defense and for ART's preprocessors, under unaware FGSM.
+
+Time it on an idle machine. Apart from the default's, the verdicts classify in bfloat16 where the
+hardware has it. The slow reference fits are those that dipdefend.py made.
+"""
+
+import functools
+import json
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from art.defences import preprocessor as art
+from common import TUNING_ROWS, cached, machine, percent, table, timed
+from default import photos_parser
+from matplotlib.figure import Figure
+from paper_eps import paper_examples
+from photo_sets import Photos
+from torch import Tensor, nn
+
+import unperturb
+from unperturb.defenses.vote import guess
+from unperturb.drawing import COLOURS, save_png, tidy
+from unperturb.modules import device_of, predict
+from unperturb.training.examples import Quick
+
+CASES = ("clean", 0), ("fgsm", 2), ("fgsm", 4)
+OURS = (
+    *("none", "default", "default:views=1", "restore", "dip-fast", "lowpass", "lowpass-vote"),
+    *("quantize", "median", "jpeg", "webp", "avif", "tv", "resize-pad", "views"),
+    "avif:quality=30+views",
+)
+RANGE = {"clip_values": (0.0, 1.0)}
+# Each preprocessor with the values of its setting, and how many photos it is tuned and scored on.
+PEERS: dict[str, tuple[Callable[[float], object], tuple[float, ...], int, int]] = {
+    "JpegCompression": (
+        lambda v: art.JpegCompression(quality=v, **RANGE),
+        (10, 15, 25, 40),
+        100,
+        400,
+    ),
+    "SpatialSmoothing": (lambda v: art.SpatialSmoothing(v, **RANGE), (3, 5, 7), 100, 400),
+    "FeatureSqueezing": (lambda v: art.FeatureSqueezing(bit_depth=v, **RANGE), (2, 3, 4), 100, 400),
+    "GaussianAugmentation": (
+        lambda v: art.GaussianAugmentation(v, False, apply_fit=False, apply_predict=True, **RANGE),
+        (0.05, 0.1, 0.15),
+        100,
+        400,
+    ),
+    "TotalVarMin": (lambda v: art.TotalVarMin(prob=v, **RANGE), (0.3, 0.7), 12, 40),
+}
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    group: str
+    verdicts: list[Tensor | None]
+    seconds: float
+
+
+class Peer(nn.Module):
+    def __init__(self, name: str, value: float) -> None:
+        super().__init__()
+        self.preprocessor = PEERS[name][0](value)
+
+    def forward(self, images: Tensor) -> Tensor:
+        np.random.seed(0)
+        output = self.preprocessor(images.permute(0, 2, 3, 1).cpu().numpy())[0]  # type: ignore[operator]
+        return torch.from_numpy(output).permute(0, 3, 1, 2).to(images)
+
+
+def seconds(photos: Photos, name: str, defended: nn.Module, count: int = 16) -> float:
+    """For one attacked photo, with the classifier in float32."""
+    images = photos.examples("fgsm", 2)[:count]
+
+    def measure() -> float:
+        defended(images[:1])
+        return timed(functools.partial(predict, defended, images))[1] / count
+
+    return float(cached(photos.work / "seconds" / f"{name}.json", measure))
+
+
+def ours(photos: Photos, spec: str) -> tuple[str, list[Tensor | None]]:
+    if spec in ("none", "default"):
+        return spec, [photos.behind(spec, *case) for case in CASES]
+    defended = unperturb.defend(Quick(photos.model), spec)
+    name = f"quick {defended.purifier.spec}"
+    return spec, [*(photos.right(name, defended, *case) for case in CASES[:2]), None]
+
+
+def theirs(photos: Photos, name: str) -> tuple[list[float], list[Tensor | None]]:
+    """For each strength, the setting that does best on the tuning photos."""
+    _, values, tuned_on, scored_on = PEERS[name]
+    tuning = replace(photos, skip=0, count=min(tuned_on, TUNING_ROWS))
+
+    def right(on: Photos, value: float, case: tuple[str, int]) -> Tensor:
+        return on.right(f"{name} {value}", nn.Sequential(Peer(name, value), Quick(on.model)), *case)
+
+    best = [max(values, key=lambda v: int(right(tuning, v, case).sum())) for case in CASES[1:]]
+    scored = replace(photos, count=min(scored_on, photos.count))
+    return best, [right(scored, v, case) for v, case in zip([best[0], *best], CASES, strict=True)]
+
+
+def reference_fits(photos: Photos, folder: Path) -> list[Point]:
+    """At paper ε 8, about 1.8 grey levels. Seconds are those of one core, shared among all."""
+    right, spent = {}, {}
+    for eps in 0, 8:
+        count = len(list(folder.glob(f"eps{eps}-photo*.json")))
+        if not count:
+            return []
+        fits = [json.loads((folder / f"eps{eps}-photo{i}.json").read_text()) for i in range(count)]
+        images, labels = (t[:count] for t in photos.clean)
+
+        def guesses(eps: int = eps, x: Tensor = images, y: Tensor = labels) -> list[int]:
+            return guess(photos.model, paper_examples(photos.model, x, y)[eps])[0].tolist()
+
+        guessed = cached(photos.work / f"guesses-{eps}-{count}.json", guesses)
+        modes = [[*f["labels"][:3], g].index(g) for f, g in zip(fits, guessed, strict=True)]
+        for name, stops in ("dip", [3] * count), ("dip-adaptive", modes):
+            found = [f["labels"][m] for f, m in zip(fits, stops, strict=True)]
+            right[name, eps] = torch.tensor(found) == labels.cpu()
+            each = (f["steps"][m] * f["seconds_a_step"] for f, m in zip(fits, stops, strict=True))
+            spent[name] = statistics.mean(each) / 2
+    return [Point(n, "reference", [right[n, 0], right[n, 8], None], spent[n]) for n in spent]
+
+
+def draw(points: list[Point], path: Path) -> None:
+    figure = Figure((9, 5.2), layout="constrained")
+    axes = figure.subplots()
+    groups = {
+        "default": "unperturb's default",
+        "ours": "unperturb's others",
+        "art": "ART, best setting",
+        "reference": "DIPDefend as published (40 photos, paper ε 8)",
+    }
+    placed = []
+    for (group, label), colour, marker in zip(groups.items(), COLOURS, "*osD"):
+        own = [
+            (p.seconds, float(percent(v)), p.name)
+            for p in points
+            if p.group == group and (v := p.verdicts[1]) is not None
+        ]
+        size = 140 if marker == "*" else 30
+        axes.scatter(
+            [p[0] for p in own], [p[1] for p in own], size, colour, marker=marker, label=label
+        )
+        placed += [(*point, colour) for point in own]
+    # The fast defenses crowd together, so their names are spread out in a column beside them.
+    crowd = sorted((p for p in placed if p[0] < 0.35), key=lambda p: p[1])
+    for (x, y, name, colour), height in zip(crowd, np.linspace(5, 95, len(crowd))):
+        line = {"arrowstyle": "-", "color": colour, "alpha": 0.3, "relpos": (0, 0.5)}
+        axes.annotate(
+            name, (x, y), (0.6, height), color=colour, fontsize=8, va="center", arrowprops=line
+        )
+    for x, y, name, colour in set(placed) - set(crowd):
+        axes.annotate(
+            name,
+            (x, y),
+            (0, -12),
+            textcoords="offset points",
+            color=colour,
+            fontsize=8,
+            ha="center",
+        )
+    axes.set(xscale="log", ylim=(0, 100), xlabel="Seconds a photo, classifier included")
+    axes.set(ylabel="Accuracy in %", title="ResNet-50 under FGSM at 2/255, attacker unaware")
+    axes.legend(loc="lower right", frameon=False, fontsize=9)
+    tidy(axes)
+    save_png(figure, path)
+
+
+@torch.no_grad()
+def main() -> None:
+    options = photos_parser(__doc__)
+    options.add_argument("--fits", type=Path, default=Path("runs/dipdefend/fits"))
+    options.add_argument("--output", type=Path, default=Path("docs/pictures/field.png"))
+    options.add_argument("--untimed", action="store_true", help="only make and keep the verdicts")
+    a = options.parse_args()
+    photos = Photos(a.data, a.work, a.device, a.photos)
+    peers = {name: theirs(photos, name) for name in PEERS}
+    slow = reference_fits(photos, a.fits)
+    own = dict(ours(photos, spec) for spec in reversed(OURS))
+    if a.untimed:
+        return
+    print(machine(device_of(photos.model)))
+    points = []
+    for spec in OURS:
+        defended = unperturb.defend(photos.model, spec)
+        group = "default" if spec.startswith("default") else "ours"
+        points.append(
+            Point(spec, group, own[spec], seconds(photos, defended.purifier.spec, defended))
+        )
+    for name, (best, verdicts) in peers.items():
+        defended_by_peer = nn.Sequential(Peer(name, best[0]), photos.model)
+        time = seconds(photos, name, defended_by_peer, 2 if name == "TotalVarMin" else 16)
+        points.append(
+            Point(f"{name} ({', '.join(map(str, dict.fromkeys(best)))})", "art", verdicts, time)
+        )
+    rows = [
+        [
+            f"ART's {p.name}" if p.group == "art" else f"`{p.name}`",
+            max(len(v) for v in p.verdicts if v is not None),
+            *("" if v is None else percent(v) for v in p.verdicts),
+            f"{p.seconds:.3g}",
+        ]
+        for p in points + slow
+    ]
+    table("Accuracy", ["Defense", "Photos", "Clean", "2/255", "4/255", "Seconds"], rows)
+    draw(points + slow, a.output)
+
+
+if __name__ == "__main__":
+    main()
