@@ -18,6 +18,7 @@ from torch import Tensor, nn
 import unperturb
 from unperturb.attacks import BPDA, fgsm
 from unperturb.classifiers import as_shown
+from unperturb.defenses.gradients import Transform
 from unperturb.modules import predict
 from unperturb.pixels import on_grid, psnr
 
@@ -64,13 +65,14 @@ def large(photos: Photos) -> None:
     clean = on_grid(F.interpolate(small, LARGE_SIDE, mode="bicubic"))
     attack = functools.partial(fgsm, model, clean, labels, eps=2 / 255)
     attacked = on_grid(cached_images(photos.work / "examples" / "large", attack)).to(clean.device)
-    ways = {
+    defended = unperturb.defend(model)
+    ways: dict[str, tuple[Transform, nn.Module]] = {
         "No defense": (nn.Identity(), model),
-        "`classify`": (nn.Identity(), unperturb.defend(model)),
+        "`classify`": (defended.before_resize, defended),
         "`purify`'s files": (unperturb.purifier(), model),
     }
 
-    def accuracy(before: nn.Module, classifier: nn.Module, images: Tensor) -> str:
+    def accuracy(before: Transform, classifier: nn.Module, images: Tensor) -> str:
         shown = torch.stack([as_shown(model, on_grid(before(x))[0]) for x in images.split(1)])
         return percent(predict(classifier, shown).argmax(1) == labels)
 

@@ -86,7 +86,7 @@ def main() -> None:
     a = options.parse_args()
     sets = [SmallSet(name, a.data, a.work, a.images, a.device) for name in a.sets]
     curves(sets, a.output / "restore-curves.png")
-    grid(sets, a.output / "restore-grid.png")
+    grid(sets, a.work / "grid.png")
 
 
 if __name__ == "__main__":

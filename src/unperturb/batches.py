@@ -1,6 +1,5 @@
 """Streams of files through a purifier or a classifier, in bounded memory."""
 
-import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
@@ -164,10 +163,6 @@ class Prediction:
     """The detector's, if it was asked for."""
 
 
-def read_for(model: nn.Module, path: Path) -> Tensor:
-    return as_shown(model, read_picture(path).on_white())
-
-
 def labelled(model: nn.Module, logits: Tensor) -> tuple[int, str, float]:
     """One image's label, its name and its probability."""
     label = int(logits.argmax())
@@ -178,12 +173,17 @@ def classify_files(
     defended: Defended, paths: Iterable[Path], seed: int, size: int, score: bool = False
 ) -> Generator[Prediction | Failure]:
     model, device = defended.model, device_of(defended.model)
-    read = functools.partial(read_for, model)
-    for position, batch in _batches(_own(paths, size), read, size, Tensor.numel):
-        images = [item for _, item in batch if isinstance(item, Tensor)]
+
+    def read(path: Path) -> Tensor:
+        """The image for the defense and, for a score, the one for the bare model."""
+        image = read_picture(path).on_white()
+        return torch.stack([defended.shown(image), *([as_shown(model, image)] if score else [])])
+
+    for position, batch in _batches(_own(paths, size), read, size, lambda pair: pair[0].numel()):
+        pairs = [item for _, item in batch if isinstance(item, Tensor)]
         with seeded(seed, position):
-            logits = iter(by_shape(defended, images, device))
-        bare = iter(by_shape(model, images if score else [], device))
+            logits = iter(by_shape(defended, [pair[0] for pair in pairs], device))
+        bare = iter(by_shape(model, [pair[1] for pair in pairs if score], device))
         for path, item in batch:
             if isinstance(item, Failure):
                 yield item

@@ -106,9 +106,10 @@ def test_the_best_checkpoint_is_kept(tmp_path):
 
 
 def test_a_budget_ends_the_run(quick, monkeypatch):
-    ticks = iter(range(10**6))
-    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: 100 * next(ticks)))
-    assert quick(steps=None, budget=1000, levels=4).record["curve"][-1]["step"] == 10
+    steps, step = [], loop._step
+    monkeypatch.setattr(loop, "_step", lambda *a: steps.append(1) or step(*a))
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: 1000 * len(steps)))
+    assert quick(steps=None, budget=10_000, levels=4).record["curve"][-1]["step"] == 10
 
 
 def test_a_higher_scale_starts_as_the_lower_one(quick):

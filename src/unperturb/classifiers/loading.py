@@ -35,7 +35,7 @@ def load_classifier(
         elif FACTORY.fullmatch(text) and not is_path(text):
             classifier = from_factory(text)
         else:
-            classifier = _read(_folder(name), text)
+            classifier = _read(_folder(name), text.removeprefix("hf-hub:"))
             classifier.tuned = True
             classifier.to(memory_format=torch.channels_last)
     classifier.name = text

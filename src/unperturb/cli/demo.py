@@ -11,8 +11,7 @@ from unperturb.cli import options
 from unperturb.cli.terminal import columns, progress_bar, say
 from unperturb.errors import UnperturbError
 lazy from unperturb.attacks.grid import file_eps
-lazy from unperturb.batches import read_for
-lazy from unperturb.classifiers import Classifier, class_name, load_classifier
+lazy from unperturb.classifiers import Classifier, as_shown, class_name, load_classifier
 lazy from unperturb.defenses import defend
 lazy from unperturb.demonstration import demonstrate
 lazy from unperturb.evaluation.words import strength
@@ -70,6 +69,6 @@ def _read(photo: Path | None, model: Classifier) -> torch.Tensor:
         sample = read_picture(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
         return on_grid(replace(model.input, crop=1).prepare(sample.colour[None, :, :512]))
     try:
-        return read_for(model, photo)[None]
+        return as_shown(model, read_picture(photo).on_white())[None]
     except UnperturbError as error:
         raise UnperturbError(f"Can't read {photo}: {error}") from None

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from unperturb import defaults
-from unperturb.classifiers import model_input
+from unperturb.classifiers import Classifier, as_shown, model_input
 from unperturb.defenses.chain import Defense, Purifier, purifier
+from unperturb.defenses.restore.step import Restore
 from unperturb.defenses.views import Viewed
 from unperturb.pixels import checked
 
@@ -25,8 +27,20 @@ class Defended(nn.Module):
         return self.classifier.model
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.classifier(self.purifier(model_input(self.model, checked(images))))
+        shown = model_input(self.model, self.before_resize(checked(images)))
+        logits: Tensor = self.classifier(self.purifier(shown))
         return logits
+
+    def before_resize(self, images: Tensor) -> Tensor:
+        """What the first step does to images that the model is about to shrink, if anything."""
+        first, model = self.purifier.steps[0].transform, self.model
+        resized = isinstance(model, Classifier) and 0 < model.input.height < images.shape[-2]
+        return first.before_resize(images) if resized and isinstance(first, Restore) else images
+
+    @torch.no_grad()
+    def shown(self, image: Tensor) -> Tensor:
+        """One image of a file, at the size at which it waits for its batch."""
+        return as_shown(self.model, self.before_resize(image[None])[0])
 
     @property
     def stages(self) -> list[Defended]:

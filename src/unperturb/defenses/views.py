@@ -26,7 +26,7 @@ class Views(nn.Identity):
     It stops early for an image whose label has a probability of `sure`.
     """
 
-    def __init__(self, *, count: int = 4, sure: float = 0.9) -> None:
+    def __init__(self, *, count: int = 4, sure: float = 0.7) -> None:
         super().__init__()
         within("count", count, 1, len(SHIFTS))
         within("sure", sure, 0, 1)

@@ -13,7 +13,6 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from torch import Tensor
 
 from unperturb import defaults
-from unperturb.classifiers import as_shown
 from unperturb.defenses import Defended
 from unperturb.errors import UnperturbError, unknown
 from unperturb.evaluation.words import strength
@@ -76,7 +75,7 @@ def create_app(
 
     async def shown(request: Request, service: Service) -> Tensor:
         upload = await read_upload(request)
-        return await aside(lambda: as_shown(service.defended.model, _decoded(upload).on_white()))
+        return await aside(lambda: service.defended.shown(_decoded(upload).on_white()))
 
     @app.exception_handler(UnperturbError)
     async def refuse(request: Request, error: UnperturbError) -> Response:

@@ -19,6 +19,8 @@ from unperturb.seeds import seeded
 from unperturb.streams import Progress
 
 VALIDATIONS = 6
+# Under a budget, it trains for at least this many times as long as it last validated.
+RESTS = 6
 SAVE_EVERY_SECONDS = 20
 WARM_UP, WARM_UP_STEPS, COOL_DOWN = 0.03, 12, 0.7
 
@@ -66,7 +68,8 @@ class Loop:
         before = self.curve[-1] if self.curve else {"step": 0, "seconds": 0.0}
         rates = [optimizer.param_groups[0]["lr"] for optimizer in task.optimizers]
         stage = _resume(path, task)
-        saved = clock = time.monotonic()
+        saved = validated = clock = time.monotonic()
+        validating = 0.0
         task.network.train()
         while stage.done < 1:
             warm = min((stage.done + 1e-3) / WARM_UP, (stage.step + 1) / WARM_UP_STEPS)
@@ -78,12 +81,16 @@ class Loop:
                 stage.losses.append(_step(task, batch, stage.done))
             stage.step += 1
             stage.seconds -= clock - (clock := time.monotonic())
-            done = max(stage.step / self.steps, stage.seconds / self.seconds) / share
-            stage.done, due = cluster.agreed(
-                (min(1, done + 1e-9), clock - saved > SAVE_EVERY_SECONDS)
+            # Time is kept back for the validation that ends the task, and for one after it.
+            spent = stage.seconds + 2 * validating
+            done = min(1, max(stage.step / self.steps, spent / self.seconds) / share + 1e-9)
+            affordable = self.seconds == math.inf or clock - validated > RESTS * validating
+            stage.done, due, affordable = cluster.agreed(
+                (done, clock - saved > SAVE_EVERY_SECONDS, affordable)
             )
-            if stage.done * VALIDATIONS >= len(stage.curve) + 1:
+            if stage.done == 1 or (affordable and stage.done * VALIDATIONS >= len(stage.curve) + 1):
                 self._validate(task, stage, before)
+                validating = (validated := time.monotonic()) - clock
             if cluster.leads() and (due or stage.done == 1):
                 _save(path, task, stage)
                 saved = clock

@@ -24,7 +24,7 @@ from unperturb.training.loop import Figures, Loop
 lazy from unperturb.training.card import CURVES, card_for, draw_curves
 
 DEFAULT_SECONDS = 600
-# Of a budget, what is kept for the last validation, the curves and the files.
+# Of a budget, what is kept for the curves and the files.
 CLOSING_SECONDS = 5
 
 

@@ -14,9 +14,15 @@ from unperturb.pixels import checked, with_channels
 from unperturb.stored import Stored
 
 # The gate opens between these log odds.
-SHUT, OPEN = -1.5, 0.5
+SHUT, OPEN = -2.5, 0.0
+# Less of a faint perturbation is found, so its estimate is raised: fully up to one size in grey
+# levels, and not at all from the other.
+BOOST, FAINT, PLAIN = 0.4, 1.5, 3.5
 # Most classifiers shrink a photo to about this side, and an attack on a large one shows only there.
 MODEL_SIDE, LARGE_SIDE = 256, 320
+# Picked pixels of a clean photo are rough too. So a very large one is first averaged down to this
+# many times the model's side, and the gate asks for more evidence.
+PICKED_FROM, COARSE_DOUBT = 3, 2.5
 
 
 class PhotoRestorer(Stored):
@@ -31,38 +37,42 @@ class PhotoRestorer(Stored):
         images = checked(images)
         if torch.compiler.is_exporting():
             return self._cleaned(images, fast=False)
-        if min(images.shape[-2:]) >= LARGE_SIDE:
-            return self._at_model_size(in_tiles(self._in_passes, images))
-        return in_tiles(self._in_passes, images)
+        return self.with_coarse_change(self._tiled(images), images)
 
-    def _in_passes(self, images: Tensor) -> Tensor:
-        # An attacker's gradient is taken in float32.
-        exact = functools.partial(self._cleaned, fast=False)
-        parts = (images[part] for part in passes(images, copies=4))
-        return torch.cat([with_gradient(self._cleaned, part, exact) for part in parts])
+    def _tiled(self, images: Tensor, doubt: float = 0) -> Tensor:
+        fast = functools.partial(self._cleaned, doubt=doubt)
+        exact = functools.partial(fast, fast=False)  # An attacker's gradient is taken in float32.
 
-    def _cleaned(self, images: Tensor, fast: bool = True) -> Tensor:
+        def clean(tile: Tensor) -> Tensor:
+            parts = (tile[part] for part in passes(tile, copies=4))
+            return torch.cat([with_gradient(fast, part, exact) for part in parts])
+
+        return in_tiles(clean, images)
+
+    def _cleaned(self, images: Tensor, fast: bool = True, doubt: float = 0) -> Tensor:
         colour = with_channels(images, 3)
         estimate = self.estimator(colour, fast)
-        opening = ((self.gate(estimate.features) - SHUT) / (OPEN - SHUT)).clamp(0, 1)
+        opening = ((self.gate(estimate.features) - doubt - SHUT) / (OPEN - SHUT)).clamp(0, 1)
         if fast and not opening.any():
             return images
+        boost = 1 + BOOST * ((PLAIN - estimate.levels) / (PLAIN - FAINT)).clamp(0, 1)
+        estimate = estimate._replace(perturbation=boost * estimate.perturbation)
         return images.lerp(with_channels(estimate.restore(colour), images.shape[1]), opening)
 
-    def _at_model_size(self, images: Tensor) -> Tensor:
-        """Clean a shrunken copy, and change the large image until it shrinks to that."""
+    def with_coarse_change(self, target: Tensor, images: Tensor) -> Tensor:
+        """Add to `target` what undoes an attack made on large `images` through a model's resize.
+
+        Such an attack comes in patches. Picking single pixels keeps their sharp pattern, by which
+        the network knows them; averaging would blur it away.
+        """
         size = images.shape[-2:]
-        small_size = [side * MODEL_SIDE // min(size) for side in size]
-
-        def shrunk(large: Tensor) -> Tensor:
-            return F.interpolate(large, small_size, mode="bilinear", antialias=True)
-
-        small = shrunk(images).clamp(0, 1)
-        change = in_tiles(self._in_passes, small) - small
-        if not change.any():
-            return images
-        # Enlarging and shrinking again blurs the change, so it is sharpened first.
-        sharp = change
-        for _ in range(3):
-            sharp = sharp + change - shrunk(F.interpolate(sharp, scale_factor=2, mode="bilinear"))
-        return F.interpolate(sharp, size, mode="bilinear").add_(images).clamp_(0, 1)
+        if min(size) < LARGE_SIDE:
+            return target
+        small = [side * MODEL_SIDE // min(size) for side in size]
+        if min(size) > PICKED_FROM * MODEL_SIDE:
+            middling = [PICKED_FROM * side for side in small]
+            images = F.interpolate(images, middling, mode="bilinear", antialias=True).clamp(0, 1)
+        picked = F.interpolate(images, small, mode="nearest-exact")
+        if not (change := self._tiled(picked, COARSE_DOUBT) - picked).any():
+            return target
+        return F.interpolate(change, size, mode="bicubic").add_(target).clamp_(0, 1)
