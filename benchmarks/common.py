@@ -73,6 +73,11 @@ def timed[R](work: Callable[[], R]) -> tuple[R, float]:
     return result, time.perf_counter() - start
 
 
+def megabytes(key: str, status: str) -> float:
+    """A size in the text of Linux's /proc/PID/status."""
+    return int(status.partition(f"{key}:")[2].split()[0]) * 1024 / 1e6
+
+
 def percent(hits: Tensor) -> str:
     return f"{100 * hits.float().mean():.1f}"
 

@@ -38,7 +38,7 @@ def rows_for(photos: Photos, cases: Sequence[tuple[str, int]]) -> Iterator[Row]:
     title = f"`{photos.model_name}`, {photos.count} photos"
     yield [title, *(percent(photos.behind("none", *case)) for case in cases)]
     yield ["`default`", *(with_kept(photos.behind("default", *case), bare) for case in cases)]
-    files = nn.Sequential(purifier, BPDA(on_grid), photos.model)
+    files = nn.Sequential(purifier, BPDA(on_grid), photos.judge)
     verdicts = (photos.right(f"files {purifier.spec}", files, *case) for case in cases)
     yield ["`purify`'s files", *(with_kept(right, bare) for right in verdicts)]
 
@@ -91,6 +91,7 @@ def small(photos: Photos) -> None:
 def photos_parser(description: str | None) -> argparse.ArgumentParser:
     options = parser(description, "default")
     options.add_argument("--photos", type=int, default=400)
+    options.add_argument("--quick", action="store_true", help="verdicts and PGD in bfloat16")
     return options
 
 
@@ -100,7 +101,7 @@ def main() -> None:
     options.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     a = options.parse_args()
     for name in a.tables:
-        tables[name](Photos(a.data, a.work, a.device, a.photos))
+        tables[name](Photos(a.data, a.work, a.device, a.photos, quick=a.quick))
 
 
 if __name__ == "__main__":

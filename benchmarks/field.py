@@ -1,7 +1,6 @@
 """Accuracy against time for every defense and for ART's preprocessors, under unaware FGSM.
 
-Time it on an idle machine. Apart from the default's, the verdicts classify in bfloat16 where the
-hardware has it. The slow reference fits are those that dipdefend.py made.
+Time it on an idle machine. The slow reference fits are those that dipdefend.py made.
 """
 
 import functools
@@ -25,13 +24,13 @@ import unperturb
 from unperturb.defenses.vote import guess
 from unperturb.drawing import COLOURS, save_png, tidy
 from unperturb.modules import device_of, predict
-from unperturb.training.examples import Quick
 
 CASES = ("clean", 0), ("fgsm", 2), ("fgsm", 4)
+WEIGHTLESS = "jpeg:quality=25+views", "avif:quality=30+views"
 OURS = (
-    *("none", "default", "default:views=1", "restore", "dip-fast", "lowpass", "lowpass-vote"),
+    *("none", "default", "default:views=1", "dip-fast", "lowpass", "lowpass-vote"),
     *("quantize", "median", "jpeg", "webp", "avif", "tv", "resize-pad", "views"),
-    "avif:quality=30+views",
+    *WEIGHTLESS,
 )
 RANGE = {"clip_values": (0.0, 1.0)}
 # Each preprocessor with the values of its setting, and how many photos it is tuned and scored on.
@@ -50,7 +49,7 @@ PEERS: dict[str, tuple[Callable[[float], object], tuple[float, ...], int, int]] 
         100,
         400,
     ),
-    "TotalVarMin": (lambda v: art.TotalVarMin(prob=v, **RANGE), (0.3, 0.7), 12, 40),
+    "TotalVarMin": (lambda v: art.TotalVarMin(prob=v, **RANGE), (0.3, 0.7), 8, 30),
 }
 
 
@@ -85,11 +84,8 @@ def seconds(photos: Photos, name: str, defended: nn.Module, count: int = 16) -> 
 
 
 def ours(photos: Photos, spec: str) -> tuple[str, list[Tensor | None]]:
-    if spec in ("none", "default"):
-        return spec, [photos.behind(spec, *case) for case in CASES]
-    defended = unperturb.defend(Quick(photos.model), spec)
-    name = f"quick {defended.purifier.spec}"
-    return spec, [*(photos.right(name, defended, *case) for case in CASES[:2]), None]
+    cases = CASES if spec in ("none", "default") else CASES[spec not in WEIGHTLESS : 2]
+    return spec, [photos.behind(spec, *case) if case in cases else None for case in CASES]
 
 
 def theirs(photos: Photos, name: str) -> tuple[list[float], list[Tensor | None]]:
@@ -98,34 +94,31 @@ def theirs(photos: Photos, name: str) -> tuple[list[float], list[Tensor | None]]
     tuning = replace(photos, skip=0, count=min(tuned_on, TUNING_ROWS))
 
     def right(on: Photos, value: float, case: tuple[str, int]) -> Tensor:
-        return on.right(f"{name} {value}", nn.Sequential(Peer(name, value), Quick(on.model)), *case)
+        return on.right(f"{name} {value}", nn.Sequential(Peer(name, value), on.judge), *case)
 
     best = [max(values, key=lambda v: int(right(tuning, v, case).sum())) for case in CASES[1:]]
     scored = replace(photos, count=min(scored_on, photos.count))
-    return best, [right(scored, v, case) for v, case in zip([best[0], *best], CASES, strict=True)]
+    return best, [None, *(right(scored, v, case) for v, case in zip(best, CASES[1:], strict=True))]
 
 
 def reference_fits(photos: Photos, folder: Path) -> list[Point]:
     """At paper ε 8, about 1.8 grey levels. Seconds are those of one core, shared among all."""
-    right, spent = {}, {}
-    for eps in 0, 8:
-        count = len(list(folder.glob(f"eps{eps}-photo*.json")))
-        if not count:
-            return []
-        fits = [json.loads((folder / f"eps{eps}-photo{i}.json").read_text()) for i in range(count)]
-        images, labels = (t[:count] for t in photos.clean)
-
-        def guesses(eps: int = eps, x: Tensor = images, y: Tensor = labels) -> list[int]:
-            return guess(photos.model, paper_examples(photos.model, x, y)[eps])[0].tolist()
-
-        guessed = cached(photos.work / f"guesses-{eps}-{count}.json", guesses)
-        modes = [[*f["labels"][:3], g].index(g) for f, g in zip(fits, guessed, strict=True)]
-        for name, stops in ("dip", [3] * count), ("dip-adaptive", modes):
-            found = [f["labels"][m] for f, m in zip(fits, stops, strict=True)]
-            right[name, eps] = torch.tensor(found) == labels.cpu()
-            each = (f["steps"][m] * f["seconds_a_step"] for f, m in zip(fits, stops, strict=True))
-            spent[name] = statistics.mean(each) / 2
-    return [Point(n, "reference", [right[n, 0], right[n, 8], None], spent[n]) for n in spent]
+    if not (count := len(list(folder.glob("eps8-photo*.json")))):
+        return []
+    fits = [json.loads((folder / f"eps8-photo{i}.json").read_text()) for i in range(count)]
+    images, labels = (t[:count] for t in photos.clean)
+    guessed = cached(
+        photos.work / f"guesses-{count}.json",
+        lambda: guess(photos.model, paper_examples(photos.model, images, labels)[8])[0].tolist(),
+    )
+    modes = [[*fit["labels"][:3], g].index(g) for fit, g in zip(fits, guessed, strict=True)]
+    points = []
+    for name, stops in ("dip", [3] * count), ("dip-adaptive", modes):
+        found = torch.tensor([fit["labels"][m] for fit, m in zip(fits, stops, strict=True)])
+        spent = statistics.mean(f["steps"][m] * f["seconds_a_step"] for f, m in zip(fits, stops))
+        verdicts = [None, found == labels.cpu(), None]
+        points.append(Point(name, "reference", verdicts, spent / torch.get_num_threads()))
+    return points
 
 
 def draw(points: list[Point], path: Path) -> None:
@@ -180,7 +173,7 @@ def main() -> None:
     options.add_argument("--output", type=Path, default=Path("docs/pictures/field.png"))
     options.add_argument("--untimed", action="store_true", help="only make and keep the verdicts")
     a = options.parse_args()
-    photos = Photos(a.data, a.work, a.device, a.photos)
+    photos = Photos(a.data, a.work, a.device, a.photos, quick=a.quick)
     peers = {name: theirs(photos, name) for name in PEERS}
     slow = reference_fits(photos, a.fits)
     own = dict(ours(photos, spec) for spec in reversed(OURS))

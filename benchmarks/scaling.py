@@ -4,7 +4,6 @@ Run it on an idle Linux machine.
 """
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import torch
-from common import TUNING_ROWS, machine, parser, reporting_photos, table, timed
+from common import TUNING_ROWS, machine, megabytes, parser, reporting_photos, table, timed
 
 import unperturb
 from unperturb import defaults
@@ -34,8 +33,7 @@ def post(port: int, body: bytes) -> int:
 
 
 def peak_megabytes(process: subprocess.Popen[str]) -> int:
-    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    return int(found[1] if found else 0) // 1000
+    return round(megabytes("VmHWM", Path(f"/proc/{process.pid}/status").read_text()))
 
 
 def server(data: Path, files: list[Path], device: str) -> None:

@@ -19,17 +19,18 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from common import cached, loaded, machine, parser, reporting_photos, table, timed
+from common import cached, loaded, machine, megabytes, parser, reporting_photos, table, timed
 from torch import Tensor, nn
 
 import unperturb
 from unperturb import cli, defaults, specs
-from unperturb.attacks import ATTACKS
+from unperturb.attacks import ATTACKS, fgsm
 from unperturb.defenses import DEFENSES
 from unperturb.evaluation.attacker import Attacker
 from unperturb.hardware import pick_device
 from unperturb.images import Picture, write_png
 from unperturb.labels import write_labels
+from unperturb.pixels import on_grid
 
 type Size = tuple[int, int]
 type Cell = tuple[Size, int]
@@ -46,11 +47,8 @@ SHORT = {"steps": 10, "max_steps": 10, "queries": 10, "searches": 1}
 class Sweep:
     def __init__(self, data: Path, folder: Path, device: str, limit: float) -> None:
         self.folder, self.device, self.limit = folder, device, limit
-        photos, self.labels = reporting_photos(data, nn.Identity(), 4)
-        self.attacked = unperturb.attacks.fgsm(
-            self.model((224, 224)).cpu(), photos, self.labels, eps=2 / 255
-        )
-        self.model((224, 224)).to(pick_device(device))
+        model = self.model(SIDES[1])
+        self.attacked = on_grid(fgsm(model, *reporting_photos(data, model, 4), eps=2 / 255))
 
     def model_name(self, size: Size) -> str:
         return "cifar10" if size[0] < 224 else defaults.MODEL
@@ -66,7 +64,7 @@ class Sweep:
         photos = photos.repeat(1, 1, -(-size[0] // 224), -(-size[1] // 224))[
             ..., : size[0], : size[1]
         ]
-        return photos[torch.arange(count) % len(photos)].to(pick_device(self.device))
+        return photos[torch.arange(count) % len(photos)]
 
     def labels_for(self, size: Size, count: int) -> Tensor:
         first = self.model(size)(self.images(size, min(count, 4))).argmax(1)
@@ -99,34 +97,35 @@ class Sweep:
     def command(self, line: str) -> Job:
         def job(size: Size, count: int) -> Callable[[], object]:
             files, output = self.files(size, count), tempfile.mkdtemp(dir=self.folder)
-            words = line.format(files=files, first=files / "0.png", output=output).split()
+            words = line.format(files=files, output=output).split()
             model = ["--model", self.model_name(size)] * (words[1] != "classifier")
             return functools.partial(_run, [*words, *model, "--device", self.device])
 
         return job
 
-    def row(self, job: Job, fewest: int = 1) -> list[str]:
-        job(SIDES[0], max(fewest, 1))()  # Warms up the imports and the kernels.
+    def row(self, name: str, job: Job) -> list[str]:
+        trains = name.startswith("train")
+        wanted = [(s, n) for s, n in CELLS if not trains or (n > 1 and s in SIDES[:2])]
+        job(*wanted[0])()  # Warms up the imports and the kernels.
+        # A model's work doesn't grow with the pixels, so there each size's first cell is measured.
+        cleans = name.startswith("purify") or name.partition(":")[0] in DEFENSES
+        fresh = SIDES[:2] if cleans else SIDES
         seconds: dict[Cell, float] = {}
-        cells = []
-        for size, count in CELLS:
-            if count < fewest:
-                cells.append("")
-            elif (guess := _expected(seconds, size, count)) > self.limit or (
-                count * size[0] * size[1] > MOST_PIXELS
-            ):
-                cells.append(f"~{guess:,.0f} s")
+        cells = dict.fromkeys(CELLS, "")
+        for size, count in wanted:
+            first = size in fresh and all(known != size for known, _ in seconds)
+            guess = 0 if first else _expected(seconds, size, count)
+            if guess > self.limit or count * size[0] * size[1] > MOST_PIXELS:
+                cells[size, count] = f"~{guess:,.0f}"
             else:
                 seconds[size, count], peak = _measured(job(size, count))
-                cells.append(f"{seconds[size, count]:.2g} s, {peak:.0f}".replace("e+01", "0"))
-        return cells
+                cells[size, count] = f"{float(f'{seconds[size, count]:.2g}'):g} ({peak:.0f})"
+        return list(cells.values())
 
 
 def _expected(seconds: dict[Cell, float], size: Size, count: int) -> float:
     """From the largest measured cell, in proportion to the pixels, with its fixed cost kept."""
-    if not seconds or (size == SIDES[1] and not any(s == size for s, _ in seconds)):
-        return 0.0
-    (known, most), time = max(seconds.items(), key=lambda c: (c[0][0], c[0][1]))
+    (known, most), time = max(seconds.items())
     fixed = min(time, seconds.get((known, 1), 0.0)) if most > 1 else 0.0
     work = count * size[0] * size[1] / (most * known[0] * known[1])
     return fixed + (time - fixed) * work
@@ -135,14 +134,10 @@ def _expected(seconds: dict[Cell, float], size: Size, count: int) -> float:
 def _measured(work: Callable[[], object]) -> tuple[float, float]:
     """Seconds, and the megabytes by which the process grew at its peak."""
 
-    def status(key: str) -> float:
-        found = re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())
-        return int(found[1] if found else 0) / 1000
-
     ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before, seconds = status("VmRSS"), timed(work)[1]
-    return seconds, max(0, status("VmHWM") - before)
+    (process := Path("/proc/self")).joinpath("clear_refs").write_text("5")
+    before, seconds = megabytes("VmRSS", (process / "status").read_text()), timed(work)[1]
+    return seconds, max(0, megabytes("VmHWM", (process / "status").read_text()) - before)
 
 
 def _run(arguments: list[str]) -> None:
@@ -150,7 +145,7 @@ def _run(arguments: list[str]) -> None:
         try:
             cli.main(arguments)
         except SystemExit as stop:
-            if stop.code:
+            if stop.code and arguments[0] != "evaluate":  # It says 1 of a single wrong label.
                 raise RuntimeError(said.getvalue()) from None
 
 
@@ -160,6 +155,36 @@ def _shortened(name: str, method: Callable[..., object]) -> str:
     return specs.unparse(name, own)
 
 
+def _jobs(sweep: Sweep) -> dict[str, dict[str, Job]]:
+    defenses = [_shortened(name, m.build) for name, m in DEFENSES.items() if name != "views"]
+    attacks = [_shortened(name, m.function) for name, m in ATTACKS.items()]
+    commands = {f"purify {s}": f"purify {{files}} -o {{output}} --defense {s}" for s in defenses}
+    for spec in attacks:
+        eps = " --eps 4/255" * Attacker.of(spec).bounded
+        commands[f"attack {spec}"] = f"attack {{files}} -o {{output}} --attack {spec}{eps}"
+    commands |= {
+        "classify": "classify {files}",
+        "evaluate": "evaluate {files} -o {output} --attack fgsm --threat unaware",
+        "train purifier": "train purifier {files} -o {output} --steps 1 --levels 256 --holdout 1",
+        "train classifier": "train classifier {files} -o {output} --steps 1",
+    }
+    return {
+        "Python": {s: sweep.defense(s) for s in defenses} | {s: sweep.attack(s) for s in attacks},
+        "Command line": {name: sweep.command(line) for name, line in commands.items()},
+    }
+
+
+def _in_new_process(title: str, *arguments: object) -> list[str]:
+    """Seconds, and the peak of the whole process, which says so itself as it ends."""
+    program = (
+        "import atexit, runpy; atexit.register(lambda: print(open('/proc/self/status').read())); "
+        "runpy.run_module('unperturb', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    status, seconds = timed(functools.partial(subprocess.check_output, command, text=True))
+    return [title, f"{seconds:.2g}", f"{megabytes('VmHWM', status):.0f}"]
+
+
 def main() -> None:
     options = parser(__doc__, "sweep")
     options.add_argument("--limit", type=float, default=60, help="seconds")
@@ -167,56 +192,31 @@ def main() -> None:
     a = options.parse_args()
     warnings.simplefilter("ignore")
     print(machine(pick_device(a.device)))
-    defenses = [_shortened(name, m.build) for name, m in DEFENSES.items() if name != "views"]
-    attacks = [_shortened(name, m.function) for name, m in ATTACKS.items()]
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         sweep = Sweep(a.data, Path(folder), a.device, a.limit)
-        lines = [f"purify {{files}} -o {{output}} --defense {spec}" for spec in defenses]
-        lines += [f"attack {{files}} -o {{output}} --eps 4/255 --attack {spec}" for spec in attacks]
-        lines += [
-            "classify {files}",
-            "evaluate {files} -o {output} --attack fgsm --threat unaware",
-            "train purifier {files} -o {output} --steps 2 --levels 256 --holdout 2",
-            "train classifier {files} -o {output} --steps 2",
-        ]
-        python = {s: sweep.defense(s) for s in defenses} | {s: sweep.attack(s) for s in attacks}
-        commands = {
-            re.sub(r" (-o )?\{\w+\}| --eps 4/255", "", line): sweep.command(
-                line.replace(
-                    "--eps 4/255", "--eps 4/255 --norm l2" if "carlini" in line else "--eps 4/255"
-                )
+
+        def row(title: str, name: str, job: Job) -> list[str]:
+            measure = functools.partial(sweep.row, name, job)
+            return [f"`{name}`", *cached(a.work / f"{title} {name}.json", measure)]
+
+        for title, jobs in _jobs(sweep).items():
+            rows = (row(title, name, job) for name, job in jobs.items() if re.search(a.only, name))
+            table(f"{title}: seconds (peak growth in MB)", HEADING, rows)
+        if not a.only:
+            runs = (
+                ("`--help`", "--help"),
+                ("`demo`", "demo", "-o", folder),
+                ("`classify`, one photo", "classify", sweep.files(SIDES[1], 1)),
+                (
+                    "`purify`, 24 megapixels",
+                    "purify",
+                    sweep.files(*CELLS[-1]),
+                    "-o",
+                    f"{folder}/out",
+                ),
             )
-            for line in lines
-        }
-        for title, jobs in ("Python", python), ("Command line", commands):
-            rows = (
-                [
-                    f"`{name}`",
-                    *cached(
-                        a.work / f"{title} {name}.json",
-                        functools.partial(sweep.row, job, 32 if name.startswith("train") else 1),
-                    ),
-                ]
-                for name, job in jobs.items()
-                if re.search(a.only, name)
-            )
-            table(f"{title}: seconds, and peak growth in MB", HEADING, rows)
-        first = sweep.files(SIDES[1], 1)
-        starts = ["--help"], ["classify", str(first)], ["demo", "-o", f"{folder}/demo.png"]
-        runs = (
-            functools.partial(
-                subprocess.run,
-                [sys.executable, "-m", "unperturb", *words],
-                check=True,
-                capture_output=True,
-            )
-            for words in starts
-        )
-        table(
-            "In a new process",
-            ["Command", "Seconds"],
-            ((f"`{words[0]}`", f"{timed(run)[1]:.2g}") for words, run in zip(starts, runs)),
-        )
+            rows = (_in_new_process(*run) for run in runs)
+            table("In a new process", ["Command", "Seconds", "Peak MB"], rows)
 
 
 if __name__ == "__main__":

@@ -116,7 +116,7 @@ def test_a_named_set_comes_from_torchvisions_folder(tmp_path, monkeypatch):
     [
         ({"x": np.zeros(3)}, "'images' and 'labels'"),
         ({"images": np.full((2, 4, 4, 3), 200.0), "labels": np.arange(2)}, "divide by 255"),
-        ({"images": np.zeros((2, 4, 4, 3), np.uint8), "labels": np.eye(2)}, "one class index"),
+        ({"images": np.zeros((2, 4, 4, 3), np.uint8), "labels": np.eye(2)}, "2 class indices"),
         ({"images": np.array([{}]), "labels": np.arange(1)}, "numeric"),
     ],
 )

@@ -148,7 +148,7 @@ def test_the_demo_fools_resnet_and_brings_the_label_back(cli, data, tmp_path):
         ("purify photos -o out --device tpu9", "tpu9"),
         ("purify nowhere -o out", "No such file"),
         ("classify photos --calibrate photos", "at least 19"),
-        ("classify photos --model ./nowhere", "not a model folder"),
+        ("classify photos --model ./nowhere", "does not exist"),
         ("demo --eps 8", "8/255"),
         ("demo photos/0.png -o photos/0.png", "is an input"),
     ],

@@ -31,6 +31,7 @@ SMALLEST_SIDE, LARGEST_SIDE, PHOTO_SIDE = 16, 256, 224
 SAMPLE = 256
 
 
+@torch.inference_mode(False)
 def train_classifier(
     data: Data,
     output: str | os.PathLike[str],

@@ -32,6 +32,7 @@ LEVELS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 TRIAL_SHARE = 0.25
 
 
+@torch.inference_mode(False)
 def train_purifier(
     model: nn.Module,
     data: Data,
@@ -105,7 +106,7 @@ def train_purifier(
         "start": start and Path(start).name,
         "batch_size": size,
     }
-    with evaluating(model), torch.inference_mode(False):
+    with evaluating(model):
         validation = Validation(frozen, *feed.read(feed.held_out), strength)
         loop, trials = run.begin(plan, progress), {}
         if candidates:
