@@ -6,6 +6,7 @@ lazy from unperturb.datasets import load_dataset
 lazy from unperturb.defenses import defend, purifier
 lazy from unperturb.defenses.detector import Detector
 lazy from unperturb.defenses.restore.restorer import Restorer
+lazy from unperturb.defenses.smoothing import certify
 lazy from unperturb.errors import UnperturbError
 lazy from unperturb.evaluation.examples import write_examples
 lazy from unperturb.evaluation.runner import evaluate
@@ -18,6 +19,7 @@ __all__ = [
     "Restorer",
     "UnperturbError",
     "attacks",
+    "certify",
     "defend",
     "evaluate",
     "load_classifier",

@@ -14,6 +14,7 @@ from unperturb import cluster
 from unperturb.classifiers import as_shown, class_name
 from unperturb.defenses import Defended, Purifier
 from unperturb.defenses.detector import disagreement
+from unperturb.defenses.smoothing import Smoothing
 from unperturb.errors import UnperturbError
 from unperturb.images import Picture, read_picture, refuse_foreign, write_png
 from unperturb.modules import device_of
@@ -191,3 +192,31 @@ def classify_files(
             row = next(logits)
             gap = float(disagreement(next(bare)[None], row[None])) if score else None
             yield Prediction(str(path), *labelled(model, row), gap)
+
+
+@dataclass(frozen=True)
+class Certified:
+    file: str
+    label: int | None
+    name: str | None
+    radius: float
+    size: list[int]
+    """Channels, height and width of the image that the radius is about."""
+
+
+def certify_files(
+    defended: Defended, smoothing: Smoothing, paths: Iterable[Path], seed: int
+) -> Generator[Certified | Failure]:
+    model = defended.model
+
+    def read(path: Path) -> Tensor:
+        return as_shown(model, read_picture(path).on_white())
+
+    for position, ((path, image),) in _batches(_own(paths, 1), read, 1, Tensor.numel):
+        if isinstance(image, Failure):
+            yield image
+            continue
+        with seeded(seed, position):
+            found = smoothing.certify(defended, image.to(device_of(model)))
+        name = None if found.label is None else class_name(model, found.label)
+        yield Certified(str(path), found.label, name, found.radius, list(image.shape))

@@ -65,7 +65,7 @@ def on_grid(images: Tensor) -> Tensor:
 
 def decibels(mean_squared_error: Tensor) -> Tensor:
     """PSNR from a mean squared error. It has a ceiling, so that identical images stay finite."""
-    return (-10 * mean_squared_error.log10()).clamp(max=PSNR_CEILING)
+    return (-10 * mean_squared_error.clamp(min=1e-12).log10()).clamp(max=PSNR_CEILING)
 
 
 def psnr(images: Tensor, reference: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 import torch
+from torch.backends import cudnn
 
 
 def fresh_seed() -> int:
@@ -23,4 +24,8 @@ def seeded(seed: int, *position: object) -> Generator[None]:
     digest = hashlib.sha256(repr((seed, *position)).encode()).digest()
     with torch.random.fork_rng(devices=range(torch.accelerator.device_count())):
         torch.manual_seed(int.from_bytes(digest[:7]))
-        yield
+        before, cudnn.deterministic = cudnn.deterministic, True
+        try:
+            yield
+        finally:
+            cudnn.deterministic = before

@@ -5,14 +5,14 @@ import warnings
 
 import typer
 
-from unperturb.cli import attack, classify, demo, evaluate, listing, purify, serve, train
+from unperturb.cli import attack, certify, classify, demo, evaluate, listing, purify, serve, train
 from unperturb.cli.options import SeveralValues
 from unperturb.cli.terminal import complain
 from unperturb.errors import UnperturbError
 from unperturb.launch import launched
 lazy from unperturb import cluster
 
-SHARED = ("purify", "classify", "evaluate", "train")
+SHARED = ("purify", "classify", "certify", "evaluate", "train")
 
 app = typer.Typer(
     help="Remove adversarial perturbations from images, and measure how much protection that buys.",
@@ -24,6 +24,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(purify.purify)
 app.command()(classify.classify)
+app.command()(certify.certify)
 app.command()(attack.attack)
 app.command(cls=SeveralValues)(evaluate.evaluate)
 app.add_typer(train.app, name="train")

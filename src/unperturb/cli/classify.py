@@ -26,7 +26,7 @@ def classify(
     inputs: options.Inputs,
     model: options.Model = defaults.MODEL,
     defense: options.Defense = defaults.DEFENSE,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
+    as_json: options.Json = False,
     calibrate: Annotated[
         Path | None,
         Option(

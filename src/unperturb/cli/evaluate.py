@@ -32,10 +32,15 @@ def evaluate(
     eps: Annotated[
         list[str] | None, Option(metavar="E...", help="Strengths. By default 4/255, or 0.5 for L2.")
     ] = None,
-    norm: options.Norm = "linf",
+    norm: Annotated[
+        str | None, Option(metavar="linf|l2", help="The norm of ε. By default linf; l2 to certify.")
+    ] = None,
     threat: Annotated[
         list[str] | None,
-        Option(metavar="NAME...", help="Only these of unaware, black-box and adaptive."),
+        Option(
+            metavar="NAME...",
+            help="Of unaware, black-box, adaptive and certified. By default, the first three.",
+        ),
     ] = None,
     surrogate: Annotated[
         str | None, Option(metavar="NAME", help="Also use examples made on this other model.")
@@ -53,6 +58,9 @@ def evaluate(
     eot: Annotated[
         int, Option(metavar="N", min=1, help="Draws in each gradient through a random defense.")
     ] = defaults.EOT_DRAWS,
+    sigma: options.Sigma = None,
+    samples: options.Samples = defaults.SAMPLES,
+    failure: options.Failure = defaults.FAILURE,
     split: options.Split = "test",
     skip: options.Skip = 0,
     limit: options.Limit = None,
@@ -70,7 +78,7 @@ def evaluate(
         results = run(
             classifier,
             dataset,
-            defense or defaults.DEFENSE,
+            defense or None,
             attack,
             eps,
             norm=norm,
@@ -83,6 +91,9 @@ def evaluate(
             batch_size=batch_size,
             draws=draws,
             eot=eot,
+            sigma=sigma,
+            samples=samples,
+            failure=failure,
             progress=progress,
             notify=complain,
         )

@@ -43,6 +43,12 @@ OptionalBatchSize = Annotated[
         metavar="N", min=1, help="Images worked on together. By default, chosen for the defense."
     ),
 ]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+Sigma = Annotated[
+    float | None, Option(metavar="S", help="The noise to certify with. By default, the denoiser's.")
+]
+Samples = Annotated[int, Option(metavar="N", min=1, help="Noisy copies behind each certificate.")]
+Failure = Annotated[float, Option(metavar="P", help="How likely a certificate may be wrong.")]
 Norm = Annotated[str, Option(metavar="linf|l2", help="The norm that ε is measured in.")]
 Split = Annotated[str, Option(metavar="test|train", help="For IDX files and named data sets.")]
 Skip = Annotated[int, Option(metavar="N", min=0, help="Leave out the first N images.")]

@@ -36,10 +36,15 @@ def purifier(
     data: options.Data,
     model: options.Model,
     output: options.Output = Path("purifier"),
-    recipe: Annotated[str, Option(metavar="NAME", help="default, paper or comdefend.")] = "default",
+    recipe: Annotated[
+        str, Option(metavar="NAME", help="default, hardened, denoiser, paper or comdefend.")
+    ] = "default",
     eps: Annotated[
         str | None,
         Option(metavar="E", help="The largest L∞ attack to expect. By default 8/255; 0.1 if grey."),
+    ] = None,
+    sigma: Annotated[
+        float | None, Option(metavar="S", help="The noise that a denoiser learns. By default 0.25.")
     ] = None,
     levels: Annotated[
         int | None, Option(metavar="K", help="Levels to compress to. By default, chosen by trial.")
@@ -77,6 +82,7 @@ def purifier(
             output,
             recipe=recipe,
             eps=eps,
+            sigma=sigma,
             levels=levels,
             scale=scale,
             start=start,

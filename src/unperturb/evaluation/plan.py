@@ -8,6 +8,8 @@ from unperturb.evaluation.attacker import Attack, Attacker
 
 THREATS = ("unaware", "black-box", "adaptive")
 """From the weakest attacker to the strongest."""
+CERTIFIED = "certified"
+"""A threat model that is met by a proof, and so has no runs."""
 STANDARD_EPS = {"linf": 4 / 255, "l2": 0.5}
 
 
@@ -45,13 +47,13 @@ def plan(
 ) -> list[Run]:
     """The runs, each after any that it depends on. `widest` is an ε that covers every image."""
     for threat in threats or ():
-        if threat not in THREATS:
-            raise unknown("threat model", threat, THREATS)
+        if threat not in (known := (*THREATS, CERTIFIED)):
+            raise unknown("threat model", threat, known)
     runs = []
     for eps in strengths:
         runs += _named(attacks, eps, threats, surrogate) if attacks else _standard(eps, surrogate)
     runs = list({run.key: run for run in runs if run.threat in (threats or THREATS)}.values())
-    if not runs:
+    if not runs and (attacks or CERTIFIED not in (threats or ())):
         raise UnperturbError(
             "None of these attacks fits these threat models. A black-box attacker can use square "
             "and noise, and gradient attacks only on a surrogate."

@@ -24,12 +24,15 @@ def model_checks(schedule: Schedule) -> list[Check]:
 
 
 def assemble(
-    schedule: Schedule, names: dict[str, Any], failures: Sequence[Failure]
+    schedule: Schedule, certified: Sequence[Row], names: dict[str, Any], failures: Sequence[Failure]
 ) -> dict[str, Any]:
     model, classes = schedule.trials.model, schedule.clean[0][0]["classes"]
     examples = schedule.data.examples[: len(schedule.clean) * schedule.size]
     labels = [example.label for example in examples]
-    defenses = [_defense(schedule, i, labels) for i in range(len(schedule.subjects))]
+    defenses = [
+        _defense(schedule, i, labels) | {"certified": certified[i] if certified else None}
+        for i in range(len(schedule.subjects))
+    ]
     drawn = {row["pictures_predicted"] for d in defenses for row in d["attacks"]} - {None}
     results = names | {
         "format": FORMAT,

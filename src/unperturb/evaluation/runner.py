@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,12 @@ from unperturb.attacks.grid import grid_eps
 from unperturb.attacks.norms import check_eps, check_norm
 from unperturb.datasets import Data, as_dataset
 from unperturb.defenses import Defense, defend
+from unperturb.defenses.smoothing import Smoothing, denoiser_for
 from unperturb.errors import UnperturbError
 from unperturb.evaluation.attacker import Attack
+from unperturb.evaluation.certified import certified_row, certify_all
 from unperturb.evaluation.journal import Journal
-from unperturb.evaluation.plan import STANDARD_EPS, plan
+from unperturb.evaluation.plan import CERTIFIED, STANDARD_EPS, plan
 from unperturb.evaluation.results import assemble, model_checks
 from unperturb.evaluation.schedule import Schedule
 from unperturb.evaluation.trials import Subject, Trials
@@ -37,11 +40,11 @@ CLEAN_SHARE = 1 / 3
 def evaluate(
     model: nn.Module,
     data: Data,
-    defenses: Defense | Sequence[Defense] = defaults.DEFENSE,
+    defenses: Defense | Sequence[Defense] | None = None,
     attacks: Attack | Sequence[Attack] | None = None,
     eps: float | str | Sequence[float | str] | None = None,
     *,
-    norm: str = "linf",
+    norm: str | None = None,
     threats: str | Sequence[str] | None = None,
     surrogate: nn.Module | None = None,
     grid: bool = False,
@@ -51,6 +54,9 @@ def evaluate(
     batch_size: int = defaults.BATCH_SIZE,
     draws: int = defaults.DRAWS,
     eot: int = defaults.EOT_DRAWS,
+    sigma: float | None = None,
+    samples: int = defaults.SAMPLES,
+    failure: float = defaults.FAILURE,
     progress: Progress = quiet,
     notify: Callable[[str], object] = len,
 ) -> dict[str, Any]:
@@ -59,13 +65,30 @@ def evaluate(
     With no `attacks`, it runs a standard set that includes the adaptive attacker. With an `output`
     folder it writes `results.json` there, and resumes any unfinished run with the same settings.
     `budget` is in seconds. `notify` is told in a sentence how long the attacks should take.
+
+    The `certified` threat model makes L2 the norm and a denoiser the default defense.
     """
     end = time.monotonic() + (math.inf if budget is None else budget)
-    check_norm(norm)
+    certifies = CERTIFIED in _several(threats)
+    check_norm(norm := norm or ("l2" if certifies else "linf"))
+    if certifies and norm != "l2":
+        raise UnperturbError("A certificate is about L2 distances. Leave out the norm, or give l2.")
+    if sigma is not None and not certifies:
+        raise UnperturbError("sigma is for the certified threat model, which wasn't asked for.")
+    if defenses is None:
+        defenses = denoiser_for(model) if certifies else defaults.DEFENSE
     for name, value in ("batch_size", batch_size), ("draws", draws), ("eot", eot):
         specs.within(name, value, 1)
     strengths = _strengths(_several(eps) or [STANDARD_EPS[norm]], norm, grid)
     subjects = _subjects(model, _several(defenses))
+    purifiers = [subject.defended.purifier for subject in subjects]
+    smoothing = certifies and Smoothing.of(purifiers[1:] or purifiers, sigma, samples, failure)
+    if smoothing and strengths[-1] >= smoothing.largest_radius:
+        raise UnperturbError(
+            f"With σ = {smoothing.sigma:g} and {samples:,} samples, no radius reaches "
+            f"{strengths[-1]:g}: the largest is {smoothing.largest_radius:.3f}. Lower eps, or "
+            "raise sigma or samples."
+        )
     dataset, failures, digest = as_dataset(data, model).survey(model)
     widest = 1.0 if norm == "linf" else math.sqrt(dataset[:1].tensors(model)[0].numel())
     runs = plan(
@@ -80,7 +103,7 @@ def evaluate(
             "surrogate": surrogate and describe(surrogate),
             "data": digest,
             "images": len(dataset),
-            "defenses": [subject.defended.purifier.spec for subject in subjects],
+            "defenses": [purifier.spec for purifier in purifiers],
             "eps": strengths,
             "norm": norm,
             "attacks": sorted({f"{run.threat} {run.attacker.spec}" for run in runs}),
@@ -89,6 +112,7 @@ def evaluate(
             "batch_size": batch_size,
             "draws": draws,
             "eot": eot,
+            "certified": asdict(smoothing) if smoothing else None,
             "device": device_of(model).type,
             "version": metadata.version("unperturb"),
         }
@@ -101,12 +125,17 @@ def evaluate(
                 "The budget ran out before one batch of clean images was classified. "
                 "Raise it, or lower the batch size."
             )
-        if model_checks(schedule)[0]["passed"]:
+        sound, radii = model_checks(schedule)[0]["passed"], []
+        if sound and smoothing:  # Attacks are left half of the time.
+            until = (time.monotonic() + end) / 2 if runs else end
+            radii = certify_all(schedule, smoothing, progress, until)
+        if sound and runs:
             schedule.lay_out(runs)
             notify(_forecast(schedule, end - time.monotonic()))
             schedule.run_attacks(progress, end)
     names = {"model": getattr(model, "name", "") or type(model).__name__, "data": dataset.source}
-    results = assemble(schedule, names, failures)
+    proven = [certified_row(smoothing, own, strengths) for own in zip(*radii)] if smoothing else []
+    results = assemble(schedule, proven, names, failures)
     if folder and cluster.leads():
         write_json(folder / "results.json", results)
     return results

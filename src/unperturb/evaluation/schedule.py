@@ -63,7 +63,9 @@ class Schedule:
             piece: R = self.journal.once(key, compute)
         return piece
 
-    def _round[R](self, name: str, todo: range, compute: Callable[[int], R], end: float) -> list[R]:
+    def next_pieces[R](
+        self, name: str, todo: range, compute: Callable[[int], R], end: float
+    ) -> list[R]:
         """The next pieces, one from each process, up to the first that `end` cut short."""
         own = None
         if cluster.rank() < len(todo):
@@ -86,7 +88,7 @@ class Schedule:
             late = self.clean and time.monotonic() > enough
             if cluster.agreed(bool(late and not self.journal.get(f"clean {todo[0]}"))):
                 break
-            if not (pieces := self._round("clean", todo, self._clean, end)):
+            if not (pieces := self.next_pieces("clean", todo, self._clean, end)):
                 break
             self.clean += pieces
             progress(len(self.clean), batches)
@@ -154,7 +156,7 @@ class Schedule:
             costs = [lane.spent + _hope(lane) for lane in ready]
             lane, start = ready[cluster.agreed(costs.index(min(costs)))], time.monotonic()
             attack = functools.partial(self._attack, lane)
-            if not (pieces := self._round(lane.key, self._ready(lane), attack, end)):
+            if not (pieces := self.next_pieces(lane.key, self._ready(lane), attack, end)):
                 return
             lane.done += pieces
             lane.expected = (time.monotonic() - start) / len(pieces)

@@ -29,11 +29,12 @@ def headline(defense: Row) -> Row:
 def verdict(results: dict[str, Any]) -> list[str]:
     if not results["checks"][0]["passed"]:
         return [results["checks"][0]["message"]]
-    lines = [
-        _judge(d, results["defenses"][0], results["settings"]["norm"]) for d in tested(results)
-    ]
-    adaptive = [r for r in tested(results)[0]["attacks"] if r["threat"] == "adaptive"]
-    if not any(row["iterative"] for row in adaptive):
+    bare, settings = results["defenses"][0], results["settings"]
+    lines = [_judge(d, bare, settings["norm"]) for d in tested(results) if d["attacks"]]
+    if settings["certified"]:
+        lines += _proven(results)
+    adaptive = [r for r in bare["attacks"] if r["threat"] == "adaptive"]
+    if bare["attacks"] and not any(row["iterative"] for row in adaptive):
         lines.append(
             "No iterative adaptive attack was run, so an attacker who knows the defense may do "
             "far more harm than these figures show."
@@ -45,6 +46,26 @@ def verdict(results: dict[str, Any]) -> list[str]:
     if failed := sum(not check["passed"] for check in results["checks"]):
         lines.append(f"Failed self-checks: {failed}. Read them before you rely on these figures.")
     return lines
+
+
+def _proven(results: dict[str, Any]) -> list[str]:
+    if not results["defenses"][0]["certified"]:
+        return ["The budget ran out before one image was certified."]
+    lines = []
+    for defense in tested(results):
+        proof = defense["certified"]
+        right, case = proof["cases"][0], proof["cases"][-1]
+        name = "no denoiser" if defense["label"] == "none" else defense["label"]
+        lines.append(
+            f"Smoothed with σ = {proof['sigma']:g} and {name}, the model is right on "
+            f"{percent(right['accuracy'])} of {case['images']} images, and proven to stay right "
+            f"within {strength(case['eps'], 'l2')} on {accuracy(case)}."
+        )
+    return [
+        *lines,
+        f"Each proof fails with a probability of at most {proof['failure']:g}. It is about the "
+        "label that `certify` gives, not that of `classify`.",
+    ]
 
 
 def _judge(defense: Row, bare: Row, norm: str) -> str:
@@ -85,11 +106,15 @@ def shortfalls(results: dict[str, Any], minimum: float) -> list[str]:
         return ["robustness was not measured"]
     reasons = []
     for defense in tested(results):
-        label, case = defense["label"], headline(defense)
+        label, cases = defense["label"], [headline(defense)] if defense["attacks"] else []
+        if results["settings"]["certified"]:
+            cases.append(defense["certified"] and defense["certified"]["cases"][-1])
+        least = min((case["accuracy"] for case in cases if case), default=1)
+        whole = results["settings"]["images"]
         failed = [c for c in results["checks"] if not c["passed"] and c["defense"] in (None, label)]
-        if case["accuracy"] < minimum:
-            reasons.append(f"{label} keeps {percent(case['accuracy'])}, below {percent(minimum)}")
-        elif case["upper_bound"] or case["images"] < results["settings"]["images"]:
+        if least < minimum:
+            reasons.append(f"{label} keeps {percent(least)}, below {percent(minimum)}")
+        elif any(not case or case["upper_bound"] or case["images"] < whole for case in cases):
             reasons.append(f"{label} wasn't tested in full within the budget")
         elif failed:
             reasons.append(f"{label} failed the self-check '{failed[0]['name']}'")

@@ -52,10 +52,14 @@ def _finish(figure: Figure) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _points(axes: Axes, x: list[float], figures: list[Row], i: int, label: str) -> None:
+def _points(
+    axes: Axes, x: list[float], figures: list[Row], i: int, label: str, line: str = "-"
+) -> None:
     y = [f["accuracy"] for f in figures]
     bars = [[abs(f["interval"][end] - f["accuracy"]) for f in figures] for end in (0, 1)]
-    axes.errorbar(x, y, bars, label=f" {label[:32]}", elinewidth=0.7, capsize=2, **_style(i))
+    axes.errorbar(
+        x, y, bars, label=f" {label[:40]}", ls=line, elinewidth=0.7, capsize=2, **_style(i)
+    )
     bounds = [(a, f["accuracy"]) for a, f in zip(x, figures, strict=True) if f["upper_bound"]]
     if bounds:
         axes.plot(*zip(*bounds, strict=True), ls="", mfc="white", zorder=3, **_style(i))
@@ -81,6 +85,21 @@ def against_strength(results: dict[str, Any]) -> str | None:
                 defense["label"],
             )
         axes.set_xlabel(f"{NORM_NAMES[norm]} strength{unit}")
+    return _finish(figure)
+
+
+def against_radius(results: dict[str, Any]) -> str | None:
+    if not (proof := results["defenses"][0]["certified"]):
+        return None
+    figure, (axes,) = _panels([f"σ = {proof['sigma']:g}, {proof['samples']:,} samples"])
+    figure.set_figwidth(8)
+    for i, defense in enumerate(results["defenses"]):
+        radii, cases = defense["certified"]["radii"], defense["certified"]["cases"]
+        steps = sorted({0, *radii, proof["largest_radius"]})
+        shares = [sum(radius > step for radius in radii) / len(radii) for step in steps]
+        axes.step(steps, shares, where="post", color=_style(i)["color"])
+        _points(axes, [case["eps"] for case in cases], cases, i, defense["label"], line="")
+    axes.set(xlabel="L2 radius", ylabel="Certified accuracy")
     return _finish(figure)
 
 

@@ -27,6 +27,11 @@ def summary_table(results: dict[str, Any]) -> Table:
     for cases in zip(*(d["worst_cases"] for d in defenses), strict=True):
         name = f"{cases[0]['threat']}, {strength(cases[0]['eps'], norm)}"
         table.append([name, *map(_cell, cases, defenses)])
+    for cases in zip(*(d["certified"]["cases"] for d in defenses if d["certified"]), strict=True):
+        name = f"certified, {strength(cases[0]['eps'], norm)}"
+        count = cases[0]["images"]
+        name += f", {count} images" * (count < len(results["images"]))
+        table.append([name, *map(accuracy, cases)])
     for rows in zip(*(d["attacks"] for d in defenses), strict=True):
         if rows[0]["eps"] is None:
             name = f"median {NORM_NAMES[rows[0]['norm']]}, {rows[0]['threat']} {rows[0]['attack']}"

@@ -15,7 +15,9 @@ MEANINGS = {
     "clean": "Accuracy on clean images",
     "fgsm": "Accuracy under FGSM, attacker unaware of any defense",
     "bim": "Accuracy under ten steps of BIM, attacker unaware of any defense",
-    "psnr": "PSNR on clean images",
+    "adaptive": "Accuracy under twenty steps of PGD through the purifier",
+    "noisy": "Accuracy on images with the noise added",
+    "psnr": "PSNR on images that aren't attacked",
 }
 
 
@@ -57,7 +59,7 @@ def _as_text(value: object) -> str:
 def draw_curves(curve: Sequence[Figures], path: Path) -> None:
     names = [name for name in curve[-1] if name not in NOT_ACCURACY]
     panels = {"Training loss": ["loss"], "Validation accuracy, %": names}
-    panels |= {"PSNR on clean images, dB": ["psnr"] * ("psnr" in curve[-1])}
+    panels |= {"PSNR without an attack, dB": ["psnr"] * ("psnr" in curve[-1])}
     panels = {title: lines for title, lines in panels.items() if lines}
     figure = Figure((4.2 * len(panels), 3.4), layout="constrained")
     steps = [point["step"] for point in curve]

@@ -17,6 +17,8 @@ from unperturb.specs import within
 
 HELD_OUT_PIXELS = 1024 * 1024
 SHIFT = 1 / 14
+# An accelerator would wait for each batch to be read, so it holds a data set of up to this size.
+RESIDENT_SAMPLES = 250_000_000
 
 
 class Feed:
@@ -54,6 +56,9 @@ class Feed:
             "held_out": holdout,
             "flip": flip,
         }
+        small = len(self.training) * self.shape.numel() <= RESIDENT_SAMPLES
+        resident = small and device_of(model).type != "cpu"
+        self._resident = self.read(self.training) if resident else None
         self._order = functools.lru_cache(2)(self._shuffled)
 
     def _shuffled(self, epoch: int) -> Tensor:
@@ -69,7 +74,10 @@ class Feed:
         """Images, each moved by a few pixels, and their labels."""
         epoch, position = divmod(number, len(self.training) // size)
         chosen = self._order(epoch)[position * size :][:size]
-        images, labels = self.read(self.training.take(chosen))
+        if self._resident:
+            images, labels = (t[chosen] for t in self._resident)
+        else:
+            images, labels = self.read(self.training.take(chosen))
         if self.flip:
             # Each image is mirrored in every second epoch, which teaches faster than by chance.
             mirrored = ((chosen + epoch) % 2 == 1).view(-1, 1, 1, 1).to(images.device)
@@ -89,7 +97,6 @@ def shifted(images: Tensor) -> Tensor:
     height, width = images.shape[-2:]
     most = int(SHIFT * min(height, width))
     padded = F.pad(images, (most,) * 4, "reflect")
-    corners = torch.randint(2 * most + 1, (len(images), 2)).tolist()
-    return torch.stack(
-        [image[:, y : y + height, x : x + width] for image, (y, x) in zip(padded, corners)]
-    )
+    top, left = torch.randint(2 * most + 1, (len(images), 2)).T
+    windows = padded.unfold(2, height, 1).unfold(3, width, 1)
+    return windows[torch.arange(len(images)), :, top, left].contiguous()

@@ -21,13 +21,14 @@ from unperturb.specs import number, within
 from unperturb.streams import Progress, quiet
 from unperturb.training.examples import Quick
 from unperturb.training.feed import Feed
+from unperturb.training.lesson import Lesson
 from unperturb.training.loop import Task
 from unperturb.training.optimizers import optimizers_for
-from unperturb.training.recipes import RECIPES, Lesson, Recipe
+from unperturb.training.recipes import RECIPES
 from unperturb.training.run import Run, halve
 from unperturb.training.validation import Validation, score
 
-GREY_EPS, COLOUR_EPS = 0.1, 8 / 255
+GREY_EPS, COLOUR_EPS, SIGMA = 0.1, 8 / 255, 0.25
 LEVELS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 TRIAL_SHARE = 0.25
 
@@ -40,6 +41,7 @@ def train_purifier(
     *,
     recipe: str = "default",
     eps: float | str | None = None,
+    sigma: float | None = None,
     levels: int | None = None,
     scale: int = 1,
     start: str | os.PathLike[str] | None = None,
@@ -63,6 +65,10 @@ def train_purifier(
     method = RECIPES[recipe]
     if levels is not None and not method.quantises:
         raise UnperturbError(f"The {recipe} recipe doesn't round to levels.")
+    denoises = recipe == "denoiser"
+    if (eps if denoises else sigma) is not None:
+        raise UnperturbError("The denoiser recipe takes a sigma, and the others an eps.")
+    within("sigma", SIGMA if sigma is None else sigma, 0.001, 10)
     within("levels", 2 if levels is None else levels, 2, 256)
     within("holdout", 1 if holdout is None else holdout, 1)
     run = Run(output, budget, steps, seed)
@@ -71,11 +77,15 @@ def train_purifier(
     channels, size = feed.shape[0], feed.batch_size(batch_size, 64)
     strength = (GREY_EPS if channels == 1 else COLOUR_EPS) if eps is None else number(eps)
     check_eps(strength, "linf")
+    if denoises:
+        strength = sigma or SIGMA
+    wanted = {"channels": channels} | method.network(channels, strength)
     with seeded(run.seed, "weights"):
-        restorer = _first(start, channels, method).to(device_of(model))
+        restorer = _first(start, wanted).to(device_of(model))
     if levels is not None:
         restorer.use_levels(levels)
-    candidates = _candidates(strength, method) if method.quantises and not restorer.quantize else []
+    undecided = method.quantises and not restorer.quantize
+    candidates = _candidates(strength, restorer.settings["gated"]) if undecided else []
     scales = [
         s for s in SCALES if restorer.network.scale <= s <= max(scale, restorer.network.scale)
     ]
@@ -86,7 +96,7 @@ def train_purifier(
         def loss(batch: int, done: float) -> Tensor:
             if choices:
                 restorer.use_levels(choices[int(torch.randint(len(choices), ()))])
-            return method.loss(Lesson(restorer, frozen, *feed.batch(batch, size), strength))
+            return method.loss(Lesson(restorer, frozen, *feed.batch(batch, size), strength, done))
 
         def validate() -> dict[str, float]:
             if choices:
@@ -100,14 +110,14 @@ def train_purifier(
     plan = feed.plan | {
         "classifier": f"{name}@{fingerprint(model)}",
         "recipe": recipe,
-        "eps": strength,
+        "sigma" if denoises else "eps": strength,
         "levels_asked": levels,
         "scales": scales,
         "start": start and Path(start).name,
         "batch_size": size,
     }
     with evaluating(model):
-        validation = Validation(frozen, *feed.read(feed.held_out), strength)
+        validation = Validation(frozen, *feed.read(feed.held_out), strength, method.threat)
         loop, trials = run.begin(plan, progress), {}
         if candidates:
             # One network learns all the candidates at once, so the trial's work isn't lost.
@@ -116,8 +126,8 @@ def train_purifier(
                 restorer.use_levels(k)
                 trials[k] = round(score(validation(restorer)) / 2, 4)
             restorer.use_levels(max(trials, key=lambda k: trials[k]))
-        for wanted in scales:
-            if wanted > restorer.network.scale:
+        for stage in scales:
+            if stage > restorer.network.scale:
                 restorer.double_scale()
             loop.fit(task(), (1 - TRIAL_SHARE * bool(candidates)) / len(scales))
         halve(restorer)
@@ -125,12 +135,13 @@ def train_purifier(
     return restorer
 
 
-def _first(start: str | os.PathLike[str] | None, channels: int, recipe: Recipe) -> Restorer:
-    wanted: dict[str, Any] = {"bits": recipe.bits * channels, "gated": recipe.gated}
+def _first(start: str | os.PathLike[str] | None, settings: dict[str, Any]) -> Restorer:
+    fresh = Restorer(**settings)
     if start is None:
-        return Restorer(channels, **wanted)
+        return fresh
     restorer = Restorer.from_pretrained(start).requires_grad_()
-    if any(restorer.settings.get(k) != v for k, v in (wanted | {"channels": channels}).items()):
+    restorer.settings["sigma"] = fresh.settings["sigma"]
+    if any(restorer.settings[k] != fresh.settings[k] for k in ("channels", "bits", "gated")):
         raise UnperturbError(
             f"{start} is for another number of channels or another recipe, so it can't be "
             "started from."
@@ -138,7 +149,7 @@ def _first(start: str | os.PathLike[str] | None, channels: int, recipe: Recipe) 
     return restorer
 
 
-def _candidates(eps: float, recipe: Recipe) -> list[int]:
+def _candidates(eps: float, gated: bool) -> list[int]:
     """Levels over three ε apart, so that most pixels round back. A gate may do without any."""
     coarse = [k for k in LEVELS if (k - 1) * 3 * eps < 1 or k == 2]
-    return [*coarse[-2:], 256] if recipe.gated else coarse[-4:] if coarse[1:] else [2, 3]
+    return [*coarse[-2:], 256] if gated else coarse[-4:] if coarse[1:] else [2, 3]

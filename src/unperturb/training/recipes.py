@@ -2,38 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unperturb.attacks.norms import each
-from unperturb.defenses.restore.restorer import Restorer
 from unperturb.hardware import fast_precision
 from unperturb.pixels import on_grid
+from unperturb.training.denoiser import denoiser, denoiser_network
 from unperturb.training.examples import climbed, gradient_of
+from unperturb.training.hardened import hardened, hardened_network
+from unperturb.training.lesson import Lesson
+from unperturb.training.validation import Sets, Validation
 
 # Softened logits let every image teach, where otherwise only the few near a boundary would.
 TEMPERATURE = 4.0
 # The gate is to be fully open for a perturbation of this share of ε.
 FULLY_OPEN = 0.35
-
-
-@dataclass(frozen=True)
-class Lesson:
-    restorer: Restorer
-    model: nn.Module
-    """The frozen classifier."""
-    images: Tensor
-    labels: Tensor
-    eps: float
-
-    def restored(self, images: Tensor) -> Tensor:
-        with fast_precision(images.device):
-            return self.restorer.restore(self.restorer.compress(images))
-
-    def pixel_error(self, restored: Tensor) -> Tensor:
-        return F.mse_loss(restored, self.images)
 
 
 def paper(lesson: Lesson) -> Tensor:
@@ -93,14 +80,16 @@ def _assorted(lesson: Lesson) -> Tensor:
 @dataclass(frozen=True)
 class Recipe:
     loss: Callable[[Lesson], Tensor]
-    gated: bool = False
-    quantises: bool = True
-    bits: int = 0
-    """Of ComDefend's code, for each channel of a pixel."""
+    network: Callable[[int, float], dict[str, Any]]
+    """The restorer's settings, given the channels and the strength."""
+    threat: Callable[[Validation, nn.Module], Sets] = Validation.unaware
+    quantises: bool = False
 
 
 RECIPES = {
-    "default": Recipe(default, gated=True),
-    "paper": Recipe(paper),
-    "comdefend": Recipe(comdefend, quantises=False, bits=4),
+    "default": Recipe(default, lambda *_: {"gated": True}, quantises=True),
+    "paper": Recipe(paper, lambda *_: {}, quantises=True),
+    "comdefend": Recipe(comdefend, lambda channels, _: {"bits": 4 * channels}),
+    "hardened": Recipe(hardened, hardened_network, Validation.adaptive),
+    "denoiser": Recipe(denoiser, denoiser_network, Validation.noise),
 }

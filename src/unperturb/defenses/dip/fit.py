@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from unperturb.defenses.dip import trace
 from unperturb.defenses.dip.network import SkipNetwork
 from unperturb.defenses.dip.stopping import Rule, Tracker
+from unperturb.graphs import Replayed
 from unperturb.hardware import fast_precision
 from unperturb.pixels import decibels, is_flat
 from unperturb.workers import checkpoint
@@ -24,6 +26,19 @@ class Stop:
 
     step: int
     image: Tensor
+
+
+def _step(
+    network: SkipNetwork, optimizer: torch.optim.Optimizer, target: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The output before the step, and its PSNR."""
+    with fast_precision(target.device):
+        output = network()
+    errors = (output - target).square().mean((1, 2, 3))
+    optimizer.zero_grad()
+    errors.sum().backward()
+    optimizer.step()
+    return output.detach(), decibels(errors.detach())
 
 
 class Fit:
@@ -44,7 +59,10 @@ class Fit:
         self.trace = trace.begin(self.target[0], {rule.name: rule for rule in rules})
         self.network = SkipNetwork(images.shape, torch.Generator().manual_seed(seed))
         self.network.to(images.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimizer = torch.optim.Adam(self.network.parameters(), LEARNING_RATE, fused=True)
+        optimizer = torch.optim.Adam(
+            self.network.parameters(), LEARNING_RATE, fused=True, capturable=images.is_cuda
+        )
+        self._step = Replayed(partial(_step, self.network, optimizer, self.target), images.device)
         self.steps = 0
         self.output = self.target
         self.trackers = {rule: [Tracker(rule) for _ in images] for rule in rules}
@@ -57,22 +75,16 @@ class Fit:
         wanted = range(len(self.target)) if wanted is None else wanted
         stops = self.stops[rule]
         while any(i not in stops for i in wanted):
-            self._advance()
+            self.advance()
         if self.trace and 0 in stops:
             self.trace.stop(rule.name, stops[0].step, stops[0].image)
         return [stops[i] for i in wanted]
 
-    def _advance(self) -> None:
+    def advance(self) -> None:
         checkpoint()
-        with fast_precision(self.target.device):
-            output = self.network()
-        errors = (output - self.target).square().mean((1, 2, 3))
-        self.optimizer.zero_grad()
-        errors.sum().backward()
-        self.optimizer.step()
+        before, (self.output, fidelity) = self.output, self._step()
         self.steps += 1
-        before, self.output = self.output, output.detach()
-        psnrs = decibels(errors.detach()).tolist()
+        psnrs = fidelity.tolist()
         if self.trace:
             self.trace.step(self.output[0], psnrs[0])
         for rule, trackers in self.trackers.items():

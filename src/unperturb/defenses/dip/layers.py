@@ -39,7 +39,8 @@ class _Double(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         channels = grad.shape[1]
-        taps = grad.new_tensor([0.25, 0.75, 0.75, 0.25])
+        # (1, 3, 3, 1)/4, made on the device because a CUDA graph can't record a copy to it.
+        taps = 1 - torch.linspace(-0.75, 0.75, 4, dtype=grad.dtype, device=grad.device).abs()
         kernel = taps.outer(taps).expand(channels, 1, 4, 4)
         return F.conv2d(F.pad(grad, (1, 1, 1, 1), "replicate"), kernel, stride=2, groups=channels)
 

@@ -6,30 +6,65 @@ from torch import Tensor, nn
 
 
 class Residual(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, smooth: bool = False) -> None:
         super().__init__()
         self.first = nn.Conv2d(width, width, 3, padding=1)
+        self.activation = nn.SiLU() if smooth else nn.ReLU(inplace=True)
         self.second = nn.Conv2d(width, width, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        change: Tensor = self.second(self.first(x).relu_())
+        change: Tensor = self.second(self.activation(self.first(x)))
         return x + change
+
+
+class Halved(nn.Module):
+    """Adds what `inner` makes of the maps at half their resolution."""
+
+    def __init__(self, width: int, inner_width: int, inner: nn.Module) -> None:
+        super().__init__()
+        self.down = nn.Conv2d(width, inner_width, 3, stride=2, padding=1)
+        self.inner = inner
+        self.up = nn.ConvTranspose2d(inner_width, width, 2, stride=2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.up(self.inner(self.down(x)))
+        return x + change[..., : x.shape[-2], : x.shape[-1]]
+
+
+def _u_net(widths: list[int], depth: int) -> nn.Sequential:
+    width, *deeper = widths
+    blocks: list[nn.Module] = [Residual(width, smooth=True) for _ in range(depth)]
+    if deeper:
+        blocks.insert(depth // 2, Halved(width, deeper[0], _u_net(deeper, depth)))
+    return nn.Sequential(*blocks)
 
 
 class Edsr(nn.Module):
     """Maps of any size to maps `scale` times as large.
 
     It works on blocks of `block`×`block` pixels, where convolutions are wide enough to run at full
-    speed and see further.
+    speed and see further. With `halvings` it is a U-Net, `depth` blocks at each resolution, which
+    sees the whole of a small image and has a smooth gradient.
     """
 
     def __init__(
-        self, inputs: int, outputs: int, width: int, depth: int, block: int, scale: int = 1
+        self,
+        inputs: int,
+        outputs: int,
+        width: int,
+        depth: int,
+        block: int,
+        scale: int = 1,
+        halvings: int = 0,
     ) -> None:
         super().__init__()
         self.block, self.scale = block, scale
         self.head = nn.Conv2d(inputs * block**2, width, 3, padding=1)
-        self.body = nn.Sequential(*(Residual(width) for _ in range(depth)))
+        self.body = (
+            _u_net([width + i * width // 2 for i in range(halvings + 1)], depth)
+            if halvings
+            else nn.Sequential(*(Residual(width) for _ in range(depth)))
+        )
         self.tail = nn.Conv2d(width, outputs * (block * scale) ** 2, 3, padding=1)
         self.to(memory_format=torch.channels_last)
 

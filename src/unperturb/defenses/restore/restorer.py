@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from unperturb.defenses.gradients import with_gradient
 from unperturb.defenses.quantize import Quantize
+from unperturb.defenses.restore.curve import ToneCurve
 from unperturb.defenses.restore.edsr import Edsr
 from unperturb.defenses.tiles import in_tiles
 from unperturb.errors import UnperturbError
@@ -22,7 +23,8 @@ CODE_NOISE = 20.0
 
 
 class Restorer(Stored):
-    """The lossy step rounds to `levels`, or is ComDefend's binary code of `bits` for each pixel.
+    """The lossy step rounds to `levels`, is ComDefend's binary code of `bits` for each pixel, or is
+    a tone curve of `curve` pieces. A denoiser has none, and expects Gaussian noise of `sigma`.
 
     A `gated` network also makes a bolder change, in proportion to how attacked the image looks.
     """
@@ -39,15 +41,19 @@ class Restorer(Stored):
         depth: int = 3,
         block: int = 2,
         gated: bool = False,
+        halvings: int = 0,
+        curve: int = 0,
+        sigma: float | None = None,
     ) -> None:
         super().__init__()
         self.settings = {"channels": channels, "levels": levels, "bits": bits, "scale": scale}
         self.settings |= {"width": width, "depth": depth, "block": block, "gated": gated}
+        self.settings |= {"halvings": halvings, "curve": curve, "sigma": sigma}
         self.use_levels(levels)
+        self.curve = ToneCurve(curve) if curve else None
         self.encoder = Edsr(channels, bits, width, depth, block) if bits else None
-        self.network = Edsr(
-            bits or channels, 2 * channels + 1 if gated else channels, width, depth, block, scale
-        )
+        outputs = 2 * channels + 1 if gated else channels
+        self.network = Edsr(bits or channels, outputs, width, depth, block, scale, halvings)
         for weight in self.network.tail.parameters():
             nn.init.zeros_(weight)
 
@@ -68,7 +74,7 @@ class Restorer(Stored):
             return _soft_bits(scores) if softly else with_gradient(_bits, scores, _soft_bits)
         if self.quantize:
             return self.quantize.stand_in(images) if softly else self.quantize.forward(images)
-        return images
+        return self.curve.forward(images) if self.curve else images
 
     def pieces(self, compressed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The plain restoration, the bold change and its gate's logit, at the input's size."""
