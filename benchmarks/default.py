@@ -23,7 +23,7 @@ from unperturb.modules import predict
 from unperturb.pixels import on_grid, psnr
 
 CASES = ("clean", 0), ("fgsm", 1), ("fgsm", 2), ("fgsm", 4), ("pgd", 4)
-OTHER_MODELS = {"timm/resnet50.a1_in1k": 100, "google/vit-base-patch16-224": 50}
+OTHER_MODELS = {"timm/resnet50.a1_in1k": 100, "google/vit-base-patch16-224": 100}
 LARGE_SIDE, LARGE_PHOTOS = 672, 40
 
 type Row = Sequence[object]

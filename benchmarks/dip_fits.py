@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from common import timed
 from torch import Tensor, nn
 
 from unperturb.defenses.dip.fit import Fit
@@ -14,6 +15,18 @@ from unperturb.files import write_json
 from unperturb.modules import device_of
 from unperturb.pixels import psnr
 from unperturb.workers import across_cores
+
+
+def seconds_a_step(images: Tensor, steps: int = 30) -> float:
+    """For each image, once the fit is under way."""
+    fit = Fit(images, [MODES[4]], seed=0)
+
+    def run() -> None:
+        for _ in range(steps):
+            fit.advance()
+
+    with torch.enable_grad():
+        return min(timed(run)[1] for _ in range(2)) / steps / len(images)
 
 
 def fit_photo(model: nn.Module, image: Tensor, clean: Tensor, seed: int) -> dict[str, Any]:

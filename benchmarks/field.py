@@ -15,6 +15,7 @@ import torch
 from art.defences import preprocessor as art
 from common import TUNING_ROWS, cached, machine, percent, table, timed
 from default import photos_parser
+from dip_fits import seconds_a_step
 from matplotlib.figure import Figure
 from paper_eps import paper_examples
 from photo_sets import Photos
@@ -74,7 +75,7 @@ class Peer(nn.Module):
 
 def seconds(photos: Photos, name: str, defended: nn.Module, count: int = 16) -> float:
     """For one attacked photo, with the classifier in float32."""
-    images = photos.examples("fgsm", 2)[:count]
+    images = replace(photos, count=16).examples("fgsm", 2)[:count]
 
     def measure() -> float:
         defended(images[:1])
@@ -84,8 +85,7 @@ def seconds(photos: Photos, name: str, defended: nn.Module, count: int = 16) -> 
 
 
 def ours(photos: Photos, spec: str) -> tuple[str, list[Tensor | None]]:
-    cases = CASES if spec in ("none", "default") else CASES[spec not in WEIGHTLESS : 2]
-    return spec, [photos.behind(spec, *case) if case in cases else None for case in CASES]
+    return spec, [photos.behind(spec, *case) for case in CASES]
 
 
 def theirs(photos: Photos, name: str) -> tuple[list[float], list[Tensor | None]]:
@@ -98,11 +98,11 @@ def theirs(photos: Photos, name: str) -> tuple[list[float], list[Tensor | None]]
 
     best = [max(values, key=lambda v: int(right(tuning, v, case).sum())) for case in CASES[1:]]
     scored = replace(photos, count=min(scored_on, photos.count))
-    return best, [None, *(right(scored, v, case) for v, case in zip(best, CASES[1:], strict=True))]
+    return best, [right(scored, v, case) for v, case in zip([best[0], *best], CASES, strict=True)]
 
 
 def reference_fits(photos: Photos, folder: Path) -> list[Point]:
-    """At paper ε 8, about 1.8 grey levels. Seconds are those of one core, shared among all."""
+    """At paper ε 8, about 1.8 grey levels. Their steps are priced at what one takes here."""
     if not (count := len(list(folder.glob("eps8-photo*.json")))):
         return []
     fits = [json.loads((folder / f"eps8-photo{i}.json").read_text()) for i in range(count)]
@@ -112,12 +112,12 @@ def reference_fits(photos: Photos, folder: Path) -> list[Point]:
         lambda: guess(photos.model, paper_examples(photos.model, images, labels)[8])[0].tolist(),
     )
     modes = [[*fit["labels"][:3], g].index(g) for fit, g in zip(fits, guessed, strict=True)]
-    points = []
+    points, pace = [], seconds_a_step(images[:1])
     for name, stops in ("dip", [3] * count), ("dip-adaptive", modes):
         found = torch.tensor([fit["labels"][m] for fit, m in zip(fits, stops, strict=True)])
-        spent = statistics.mean(f["steps"][m] * f["seconds_a_step"] for f, m in zip(fits, stops))
+        steps = statistics.mean(fit["steps"][m] for fit, m in zip(fits, stops, strict=True))
         verdicts = [None, found == labels.cpu(), None]
-        points.append(Point(name, "reference", verdicts, spent / torch.get_num_threads()))
+        points.append(Point(name, "reference", verdicts, steps * pace))
     return points
 
 

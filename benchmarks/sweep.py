@@ -1,7 +1,8 @@
 """Time and peak memory of every defense, attack and command. Run it on an idle Linux machine.
 
 A cell that is expected to take longer than --limit is extrapolated from a smaller one, marked ~.
-Fits and iterative attacks run for ten steps. Commands run in this process, so their cells include
+Fits and iterative attacks run for ten steps, and `certify` takes ten samples twice.
+ Commands run in this process, so their cells include
 reading, writing and loading the model, but not the start-up, which is timed on its own.
 """
 
@@ -64,7 +65,9 @@ class Sweep:
         photos = photos.repeat(1, 1, -(-size[0] // 224), -(-size[1] // 224))[
             ..., : size[0], : size[1]
         ]
-        return photos[torch.arange(count) % len(photos)]
+        return torch.index_select(
+            photos, 0, torch.arange(count, device=photos.device) % len(photos)
+        )
 
     def labels_for(self, size: Size, count: int) -> Tensor:
         first = self.model(size)(self.images(size, min(count, 4))).argmax(1)
@@ -164,6 +167,7 @@ def _jobs(sweep: Sweep) -> dict[str, dict[str, Job]]:
         commands[f"attack {spec}"] = f"attack {{files}} -o {{output}} --attack {spec}{eps}"
     commands |= {
         "classify": "classify {files}",
+        "certify": "certify {files} --samples 10",
         "evaluate": "evaluate {files} -o {output} --attack fgsm --threat unaware",
         "train purifier": "train purifier {files} -o {output} --steps 1 --levels 256 --holdout 1",
         "train classifier": "train classifier {files} -o {output} --steps 1",

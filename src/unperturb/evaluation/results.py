@@ -29,7 +29,7 @@ def assemble(
     model, classes = schedule.trials.model, schedule.clean[0][0]["classes"]
     examples = schedule.data.examples[: len(schedule.clean) * schedule.size]
     labels = [example.label for example in examples]
-    defenses = [
+    defenses: list[Row] = [
         _defense(schedule, i, labels) | {"certified": certified[i] if certified else None}
         for i in range(len(schedule.subjects))
     ]

@@ -14,9 +14,9 @@ from unperturb.training.lesson import Lesson
 # The attack reaches its full ε after this share of the training, and takes more steps throughout.
 RAMP, FEWEST_STEPS, MOST_STEPS = 0.15, 3, 10
 CURVE_PIECES = 20
-TEMPERATURE, AGREEMENT, ATTACKED = 1.0, 3.0, 0.5
+TEMPERATURE, AGREEMENT, ATTACKED = 2.0, 3.0, 0.5
 # Clean images are kept this many decibels more faithful than rounding them would be.
-FIDELITY, FIDELITY_MARGIN = 0.5, 0.7
+FIDELITY, FIDELITY_MARGIN = 0.4, 0.3
 
 
 def hardened_network(channels: int, eps: float) -> dict[str, Any]:
@@ -48,6 +48,6 @@ def hardened(lesson: Lesson) -> Tensor:
     return (
         F.nll_loss(calm.lerp(shaken, ATTACKED), labels)
         + AGREEMENT * F.kl_div(shaken, calm, reduction="batchmean", log_target=True)
-        + FIDELITY * F.relu(wanted - psnr(clean.clamp(0, 1), images).mean())
+        + FIDELITY * F.softplus(wanted - psnr(clean.clamp(0, 1), images).mean(), beta=2)
         + 0.03 * (lesson.pixel_error(cleaned) + 1e-6).log()
     )

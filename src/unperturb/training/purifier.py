@@ -104,7 +104,7 @@ def train_purifier(
             return validation(restorer)
 
         optimizers = optimizers_for(restorer, 2e-3, 0.015, 0.05)
-        return Task(restorer, optimizers, loss, validate, None if choices else score)
+        return Task(restorer, optimizers, loss, validate, None if choices or denoises else score)
 
     name = Path(getattr(model, "name", "") or type(model).__name__).name
     plan = feed.plan | {

@@ -54,4 +54,4 @@ class Validation:
 def score(figures: Figures) -> float:
     """Clean images count as much as all the attacked ones together."""
     attacked = [value for name, value in figures.items() if name not in ("clean", "psnr")]
-    return figures.get("clean", 0) + sum(attacked) / len(attacked)
+    return figures["clean"] + sum(attacked) / len(attacked)
