@@ -41,7 +41,7 @@ type Job = Callable[[Size, int], Callable[[], object]]
 SIDES = (28, 28), (224, 224), (2240, 2240)
 CELLS = [(size, count) for size in SIDES for count in (1, 32, 1000)] + [((4000, 6000), 1)]
 HEADING = ["", *(f"{count} × {w}" for (_, w), count in CELLS[:-1]), "24 MP"]
-MOST_PIXELS = 60e6
+MOST_PIXELS, FEW = 60e6, 4
 SHORT = {"steps": 10, "max_steps": 10, "queries": 10, "searches": 1}
 
 
@@ -112,24 +112,33 @@ class Sweep:
         job(*wanted[0])()  # Warms up the imports and the kernels.
         # A model's work doesn't grow with the pixels, so there each size's first cell is measured.
         cleans = name.startswith("purify") or name.partition(":")[0] in DEFENSES
-        fresh = SIDES[:2] if cleans else SIDES
         seconds: dict[Cell, float] = {}
         cells = dict.fromkeys(CELLS, "")
         for size, count in wanted:
-            first = size in fresh and all(known != size for known, _ in seconds)
+            first = (size in SIDES[:2] or not cleans) and all(s != size for s, _ in seconds)
             guess = 0 if first else _expected(seconds, size, count)
+            if guess > self.limit and max(seconds) == (size, 1) and size in SIDES[:2]:
+                seconds[size, FEW] = timed(job(size, FEW))[
+                    1
+                ]  # To tell the fixed cost from the rest.
+                guess = _expected(seconds, size, count)
             if guess > self.limit or count * size[0] * size[1] > MOST_PIXELS:
-                cells[size, count] = f"~{guess:,.0f}"
+                cells[size, count] = f"~{_rounded(guess)}"
             else:
                 seconds[size, count], peak = _measured(job(size, count))
-                cells[size, count] = f"{float(f'{seconds[size, count]:.2g}'):g} ({peak:.0f})"
+                cells[size, count] = f"{_rounded(seconds[size, count])} ({peak:.0f})"
         return list(cells.values())
+
+
+def _rounded(seconds: float) -> str:
+    return f"{float(f'{seconds:.2g}'):,.10g}"
 
 
 def _expected(seconds: dict[Cell, float], size: Size, count: int) -> float:
     """From the largest measured cell, in proportion to the pixels, with its fixed cost kept."""
     (known, most), time = max(seconds.items())
-    fixed = min(time, seconds.get((known, 1), 0.0)) if most > 1 else 0.0
+    one = min(time, seconds.get((known, 1), 0.0))
+    fixed = max(0, one - (time - one) / (most - 1)) if most > 1 else 0.0
     work = count * size[0] * size[1] / (most * known[0] * known[1])
     return fixed + (time - fixed) * work
 

@@ -136,15 +136,15 @@ def tuning(data, resnet):
 def test_dip_fast_restores_labels_on_and_off_the_grid(tuning, resnet):
     _, attacked, labels = tuning
     off_grid = (attacked + (torch.rand_like(attacked) - 0.5) / 255).clamp(0, 1)
-    on, off = (accuracy(defend(resnet), x, labels) for x in (attacked, off_grid))
+    on, off = (accuracy(defend(resnet, "dip-fast"), x, labels) for x in (attacked, off_grid))
     assert accuracy(resnet, attacked, labels) < 0.2 and min(on, off) > 0.5 and abs(on - off) < 0.15
 
 
 def test_dip_fast_fits_clean_photos_further_than_attacked_ones(tuning):
     with tracing() as clean:
-        purifier()(tuning[0][:4])
+        purifier("dip-fast")(tuning[0][:4])
     with tracing() as attacked:
-        purifier()(tuning[1][:4])
+        purifier("dip-fast")(tuning[1][:4])
     assert sum(t.stops["stop"] for t in clean) > sum(t.stops["stop"] for t in attacked)
     assert all(t.psnr[-1] > t.psnr[0] for t in clean if len(t.psnr) > 3)
 
