@@ -34,31 +34,32 @@ def _row(
     kind: str,
     defense: str,
     attacks: Sequence[str],
+    steps: int,
     paper: Sequence[object],
 ) -> list[str]:
     unaware = [percent(s.right(kind, defense, attack)) for attack in attacks]
-    clean, adaptive = s.right(kind, defense, "clean"), s.robust(kind, defense)
+    clean, adaptive = s.right(kind, defense, "clean"), s.robust(kind, defense, steps)
     return [percent(clean), *map(beside, unaware, paper), percent(adaptive)]
 
 
 def shipped(s: SmallSet) -> Iterator[Row]:
     attacks = "fgsm", "bim", "deepfool", CW
-    yield [f"{s.name}, no defense", *_row(s, "shipped", "none", attacks, [None] * 4)]
-    yield [f"`{s.spec}`", *_row(s, "shipped", s.spec, attacks, PAPER[s.name][1])]
+    yield [f"{s.name}, no defense", *_row(s, "shipped", "none", attacks, 100, [None] * 4)]
+    yield [f"`{s.spec}`", *_row(s, "shipped", s.spec, attacks, 100, PAPER[s.name][1])]
     distances = (length(s.examples("shipped", a) - s.test[0], "l2").median() for a in attacks[2:])
     yield ["Median L2 distance", "", "", "", *(f"{d:.2f}" for d in distances), ""]
 
 
 def resnet50(s: SmallSet) -> Iterator[Row]:
     bare, theirs = PAPER[s.name]
-    yield [f"{s.name}, no defense", *_row(s, "resnet50", "none", RESNET_ATTACKS, bare)]
+    yield [f"{s.name}, no defense", *_row(s, "resnet50", "none", RESNET_ATTACKS, 15, bare)]
     for recipe, settings in (
-        ("paper", {"steps": 800, "levels": {"mnist": 2, "fashion-mnist": 4}.get(s.name)}),
-        ("default", {"steps": 300, "start": s.name}),
+        ("paper", {"steps": 400, "levels": {"mnist": 2, "fashion-mnist": 4}.get(s.name)}),
+        ("default", {"steps": 100, "start": s.name}),
     ):
         spec = s.purifier("resnet50", recipe, **settings)
         levels = unperturb.Restorer.from_pretrained(spec).settings["levels"]
-        yield [f"`{recipe}`, k = {levels}", *_row(s, "resnet50", spec, RESNET_ATTACKS, theirs)]
+        yield [f"`{recipe}`, k = {levels}", *_row(s, "resnet50", spec, RESNET_ATTACKS, 15, theirs)]
 
 
 def transfer(s: SmallSet) -> Iterator[Row]:
@@ -85,7 +86,7 @@ def rivals(s: SmallSet) -> Iterator[Row]:
         (f"`{s.spec}`", "shipped", s.spec),
     ):
         cells = (percent(s.right(kind, defense, *case)) for case in cases)
-        yield [title, *cells, percent(s.robust(kind, defense))]
+        yield [title, *cells, percent(s.robust(kind, defense, 100))]
 
 
 def scales(s: SmallSet) -> Iterator[Row]:

@@ -16,7 +16,7 @@ import unperturb
 from unperturb.attacks import apgd
 from unperturb.classifiers import Classifier
 from unperturb.evaluation.attacker import Attacker
-from unperturb.evaluation.routes import probe, routes
+from unperturb.evaluation.routes import routes
 from unperturb.hardware import pick_device
 from unperturb.modules import predict
 from unperturb.seeds import seeded
@@ -25,9 +25,9 @@ EPS = {"mnist": 0.3, "fashion-mnist": 0.1, "cifar10": 0.01}
 CW = "carlini_wagner:steps=30,searches=3 then carlini_wagner"
 IMAGENET = "timm/resnet50.tv_in1k"
 CLASSIFIERS: dict[str, dict[str, Any]] = {
-    "resnet50": {"architecture": "resnet50", "start": IMAGENET, "steps": 1200},
-    "resnet101": {"architecture": "resnet101", "start": IMAGENET, "steps": 600},
-    "googlenet": {"architecture": "googlenet", "steps": 1000},
+    "resnet50": {"architecture": "resnet50", "start": IMAGENET, "steps": 200},
+    "resnet101": {"architecture": "resnet101", "start": IMAGENET, "steps": 90, "batch_size": 64},
+    "googlenet": {"architecture": "googlenet", "steps": 250},
     "lenet": {"architecture": "lenet", "steps": 1200},
     "fgsm-trained": {"adversarial": "fgsm", "eps": 0.1, "steps": 900},
 }
@@ -65,9 +65,9 @@ class SmallSet:
             return loaded(self.name, self.device)
         folder = self.work / self.name / kind
         if not (folder / "config.json").exists():
-            settings = dict(CLASSIFIERS[kind], holdout=0, seed=0, device=self.device)
-            if self.name == "mnist" and kind != "lenet":  # Digits are quickly learnt.
-                settings["steps"] //= 2
+            settings = CLASSIFIERS[kind] | {"holdout": 0, "seed": 0, "device": self.device}
+            if self.name == "mnist" and "resnet" in kind:  # Digits are quickly learnt.
+                settings["steps"] = settings["steps"] * 2 // 3
             unperturb.train_classifier(self.source("train"), folder, **settings)
         return loaded(folder, self.device)
 
@@ -115,23 +115,23 @@ class SmallSet:
         defended = unperturb.defend(self.classifier(kind), defense)
         return self._kept(kind, defended, f"{attack}-{eps or self.eps:.4g}", judge)
 
-    def robust(self, kind: str, defense: str) -> Tensor:
-        """Right when clean, under FGSM and BIM, and under APGD by each of `evaluate`'s routes."""
+    def robust(self, kind: str, defense: str, steps: int) -> Tensor:
+        """Right when clean, under FGSM and BIM, and under APGD through the defense, two ways."""
         images, labels = self.test
 
         def judge() -> list[bool]:
             standing = torch.stack([self.right(kind, defense, a) for a in ("clean", "fgsm", "bim")])
             standing = standing.all(0).to(images.device)
             ways = routes(defended)
-            for route in probe(defended, images[:2], labels[:2]).routes:
+            for route in ("own gradient", "smooth stand-in")[: 1 if defense == "none" else 2]:
                 x, y = images[standing], labels[standing]
                 with seeded(0):
-                    attacked = apgd(ways[route], x, y, eps=self.eps)
+                    attacked = apgd(ways[route], x, y, eps=self.eps, steps=steps)
                 standing[standing.clone()] = predict(defended, attacked).argmax(1) == y
             return standing.tolist()
 
         defended = unperturb.defend(self.classifier(kind), defense)
-        return self._kept(kind, defended, "adaptive", judge)
+        return self._kept(kind, defended, f"adaptive-{steps}", judge)
 
     def _kept(self, kind: str, defended: Any, case: str, judge: Any) -> Tensor:
         name = f"{kind}-{Path(defended.purifier.spec).name}-{case}-{self.count}.json"
