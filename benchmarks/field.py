@@ -1,11 +1,10 @@
 """Accuracy against time for every defense and for ART's preprocessors, under unaware FGSM.
 
-Time it on an idle machine. The slow reference fits are those that dipdefend.py made.
+Time it on an idle machine.
 """
 
 import functools
-import json
-import statistics
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,12 +16,10 @@ from common import TUNING_ROWS, cached, machine, percent, table, timed
 from default import photos_parser
 from dip_fits import seconds_a_step
 from matplotlib.figure import Figure
-from paper_eps import paper_examples
 from photo_sets import Photos
 from torch import Tensor, nn
 
 import unperturb
-from unperturb.defenses.vote import guess
 from unperturb.drawing import COLOURS, save_png, tidy
 from unperturb.modules import device_of, predict
 
@@ -33,6 +30,7 @@ OURS = (
     *("quantize", "median", "jpeg", "webp", "avif", "tv", "resize-pad", "views"),
     *WEIGHTLESS,
 )
+REPRODUCTION = Path("docs/benchmarks.md")
 RANGE = {"clip_values": (0.0, 1.0)}
 # Each preprocessor with the values of its setting, and how many photos it is tuned and scored on.
 PEERS: dict[str, tuple[Callable[[float], object], tuple[float, ...], int, int]] = {
@@ -58,7 +56,8 @@ PEERS: dict[str, tuple[Callable[[float], object], tuple[float, ...], int, int]] 
 class Point:
     name: str
     group: str
-    verdicts: list[Tensor | None]
+    photos: int
+    accuracies: list[str]
     seconds: float
 
 
@@ -84,11 +83,7 @@ def seconds(photos: Photos, name: str, defended: nn.Module, count: int = 16) -> 
     return float(cached(photos.work / "seconds" / f"{name}.json", measure))
 
 
-def ours(photos: Photos, spec: str) -> tuple[str, list[Tensor | None]]:
-    return spec, [photos.behind(spec, *case) for case in CASES]
-
-
-def theirs(photos: Photos, name: str) -> tuple[list[float], list[Tensor | None]]:
+def theirs(photos: Photos, name: str) -> tuple[list[float], list[Tensor]]:
     """For each strength, the setting that does best on the tuning photos."""
     _, values, tuned_on, scored_on = PEERS[name]
     tuning = replace(photos, skip=0, count=min(tuned_on, TUNING_ROWS))
@@ -101,24 +96,15 @@ def theirs(photos: Photos, name: str) -> tuple[list[float], list[Tensor | None]]
     return best, [right(scored, v, case) for v, case in zip([best[0], *best], CASES, strict=True)]
 
 
-def reference_fits(photos: Photos, folder: Path) -> list[Point]:
-    """At paper ε 8, about 1.8 grey levels. Their steps are priced at what one takes here."""
-    if not (count := len(list(folder.glob("eps8-photo*.json")))):
-        return []
-    fits = [json.loads((folder / f"eps8-photo{i}.json").read_text()) for i in range(count)]
-    images, labels = (t[:count] for t in photos.clean)
-    guessed = cached(
-        photos.work / f"guesses-{count}.json",
-        lambda: guess(photos.model, paper_examples(photos.model, images, labels)[8])[0].tolist(),
-    )
-    modes = [[*fit["labels"][:3], g].index(g) for fit, g in zip(fits, guessed, strict=True)]
-    points, pace = [], seconds_a_step(images[:1])
-    for name, stops in ("dip", [3] * count), ("dip-adaptive", modes):
-        found = torch.tensor([fit["labels"][m] for fit, m in zip(fits, stops, strict=True)])
-        steps = statistics.mean(fit["steps"][m] for fit, m in zip(fits, stops, strict=True))
-        verdicts = [None, found == labels.cpu(), None]
-        points.append(Point(name, "reference", verdicts, steps * pace))
-    return points
+def reference_fits(photos: Photos) -> list[Point]:
+    """Read from dipdefend.py's tables. Their steps are priced at what one takes here."""
+    rows = re.findall(r"^\| ε = 8, (\d+) photos.*?\|(.*)", REPRODUCTION.read_text(), re.M)
+    right, steps = ([cell.split()[0] for cell in row.split("|")[:-1]] for _, row in rows)
+    count, pace = int(rows[0][0]), seconds_a_step(photos.clean[0][:1])
+    return [
+        Point("dip", "reference", count, ["", right[4], ""], int(steps[3]) * pace),
+        Point("dip-adaptive", "reference", count, ["", right[5], ""], int(steps[5]) * pace),
+    ]
 
 
 def draw(points: list[Point], path: Path) -> None:
@@ -132,11 +118,7 @@ def draw(points: list[Point], path: Path) -> None:
     }
     placed = []
     for (group, label), colour, marker in zip(groups.items(), COLOURS, "*osD"):
-        own = [
-            (p.seconds, float(percent(v)), p.name)
-            for p in points
-            if p.group == group and (v := p.verdicts[1]) is not None
-        ]
+        own = [(p.seconds, float(p.accuracies[1]), p.name) for p in points if p.group == group]
         size = 140 if marker == "*" else 30
         axes.scatter(
             [p[0] for p in own], [p[1] for p in own], size, colour, marker=marker, label=label
@@ -169,14 +151,12 @@ def draw(points: list[Point], path: Path) -> None:
 @torch.no_grad()
 def main() -> None:
     options = photos_parser(__doc__)
-    options.add_argument("--fits", type=Path, default=Path("runs/dipdefend/fits"))
     options.add_argument("--output", type=Path, default=Path("docs/pictures/field.png"))
     options.add_argument("--untimed", action="store_true", help="only make and keep the verdicts")
     a = options.parse_args()
     photos = Photos(a.data, a.work, a.device, a.photos, quick=a.quick)
     peers = {name: theirs(photos, name) for name in PEERS}
-    slow = reference_fits(photos, a.fits)
-    own = dict(ours(photos, spec) for spec in reversed(OURS))
+    own = {spec: [percent(photos.behind(spec, *case)) for case in CASES] for spec in OURS}
     if a.untimed:
         return
     print(machine(device_of(photos.model)))
@@ -184,26 +164,25 @@ def main() -> None:
     for spec in OURS:
         defended = unperturb.defend(photos.model, spec)
         group = "default" if spec.startswith("default") else "ours"
-        points.append(
-            Point(spec, group, own[spec], seconds(photos, defended.purifier.spec, defended))
-        )
+        time = seconds(photos, defended.purifier.spec, defended)
+        points.append(Point(spec, group, photos.count, own[spec], time))
     for name, (best, verdicts) in peers.items():
         defended_by_peer = nn.Sequential(Peer(name, best[0]), photos.model)
         time = seconds(photos, name, defended_by_peer, 2 if name == "TotalVarMin" else 16)
-        points.append(
-            Point(f"{name} ({', '.join(map(str, dict.fromkeys(best)))})", "art", verdicts, time)
-        )
+        title = f"{name} ({', '.join(map(str, dict.fromkeys(best)))})"
+        points.append(Point(title, "art", len(verdicts[0]), list(map(percent, verdicts)), time))
+    points += reference_fits(photos)
     rows = [
         [
             f"ART's {p.name}" if p.group == "art" else f"`{p.name}`",
-            max(len(v) for v in p.verdicts if v is not None),
-            *("" if v is None else percent(v) for v in p.verdicts),
+            p.photos,
+            *p.accuracies,
             f"{p.seconds:.3g}",
         ]
-        for p in points + slow
+        for p in points
     ]
     table("Accuracy", ["Defense", "Photos", "Clean", "2/255", "4/255", "Seconds"], rows)
-    draw(points + slow, a.output)
+    draw(points, a.output)
 
 
 if __name__ == "__main__":

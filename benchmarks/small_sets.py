@@ -115,7 +115,7 @@ class SmallSet:
         defended = unperturb.defend(self.classifier(kind), defense)
         return self._kept(kind, defended, f"{attack}-{eps or self.eps:.4g}", judge)
 
-    def robust(self, kind: str, defense: str, steps: int) -> Tensor:
+    def robust(self, kind: str, defense: str, steps: int = 100) -> Tensor:
         """Right when clean, under FGSM and BIM, and under APGD through the defense, two ways."""
         images, labels = self.test
 

@@ -1,9 +1,9 @@
 """Time and peak memory of every defense, attack and command. Run it on an idle Linux machine.
 
 A cell that is expected to take longer than --limit is extrapolated from a smaller one, marked ~.
-Fits and iterative attacks run for ten steps, and `certify` takes ten samples twice.
- Commands run in this process, so their cells include
-reading, writing and loading the model, but not the start-up, which is timed on its own.
+Fits and iterative attacks run for ten steps, and `certify` takes ten samples twice. Commands run
+in this process, so their cells include reading, writing and loading the model, but not the
+start-up, which is timed on its own.
 """
 
 import contextlib
@@ -118,9 +118,8 @@ class Sweep:
             first = (size in SIDES[:2] or not cleans) and all(s != size for s, _ in seconds)
             guess = 0 if first else _expected(seconds, size, count)
             if guess > self.limit and max(seconds) == (size, 1) and size in SIDES[:2]:
-                seconds[size, FEW] = timed(job(size, FEW))[
-                    1
-                ]  # To tell the fixed cost from the rest.
+                # To tell the fixed cost from the rest.
+                seconds[size, FEW] = timed(job(size, FEW))[1]
                 guess = _expected(seconds, size, count)
             if guess > self.limit or count * size[0] * size[1] > MOST_PIXELS:
                 cells[size, count] = f"~{_rounded(guess)}"
@@ -145,7 +144,6 @@ def _expected(seconds: dict[Cell, float], size: Size, count: int) -> float:
 
 def _measured(work: Callable[[], object]) -> tuple[float, float]:
     """Seconds, and the megabytes by which the process grew at its peak."""
-
     ctypes.CDLL(None).malloc_trim(0)
     (process := Path("/proc/self")).joinpath("clear_refs").write_text("5")
     before, seconds = megabytes("VmRSS", (process / "status").read_text()), timed(work)[1]
