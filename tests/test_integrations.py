@@ -92,6 +92,6 @@ def test_feed_forward_purifiers_export(spec):
 def test_a_missing_extra_names_the_install_command(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     code, _, err = cli("serve")
-    assert code == 2 and 'pip install ".[serve]"' in err
+    assert code == 2 and 'pip install "unperturb[serve]"' in err
     with pytest.raises(UnperturbError, match=r"\[art\]"):
         extra("absent_module", "art")

@@ -26,6 +26,6 @@ def extra(module: str, name: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UnperturbError(
-            f"This needs {error.name}, which isn't installed. In unperturb's source folder, run: "
-            f'pip install ".[{name}]"'
+            f"This needs {error.name}, which isn't installed. Run: "
+            f'pip install "unperturb[{name}]"'
         ) from error

@@ -131,8 +131,10 @@ def test_a_file_name_cannot_drive_the_terminal(cli, folder, tiny):
     )
 
 
-def test_the_demo_fools_resnet_and_brings_the_label_back(cli, data, tmp_path):
-    code, out, _ = cli("demo", data / "photos-test/0c7ac4a8c9dfa802.png", "--eps", "1/255")
+@pytest.mark.parametrize("own", [True, False])
+def test_the_demo_fools_resnet_and_brings_the_label_back(own, cli, data, tmp_path):
+    photo = [data / "photos-test/0c7ac4a8c9dfa802.png", "--eps", "1/255"] * own
+    code, out, _ = cli("demo", *photo)
     original, attacked, cleaned = (
         line.split(" (")[0].split(maxsplit=1)[1] for line in out.splitlines()[:3]
     )

@@ -65,9 +65,10 @@ def demo(
 
 def _read(photo: Path | None, model: Classifier) -> torch.Tensor:
     if photo is None:
-        # The sample is a portrait, so its square is taken from the top, and not cropped further.
+        # The sample is a portrait, and is squeezed into a square so that none of it is cut off.
         sample = read_picture(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
-        return on_grid(replace(model.input, crop=1).prepare(sample.colour[None, :, :512]))
+        square = torch.nn.functional.interpolate(sample.colour[None], 224, mode="area")
+        return on_grid(replace(model.input, crop=1).prepare(square))
     try:
         return as_shown(model, read_picture(photo).on_white())[None]
     except UnperturbError as error:
