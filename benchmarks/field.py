@@ -104,6 +104,13 @@ def reference_fits(photos: Photos) -> list[Point]:
     return [
         Point("dip", "reference", count, ["", right[4], ""], int(steps[3]) * pace),
         Point("dip-adaptive", "reference", count, ["", right[5], ""], int(steps[5]) * pace),
+        Point(
+            "dip-adaptive:restarts=true",
+            "reference",
+            count,
+            ["", right[5], ""],
+            int(steps[4]) * pace,
+        ),
     ]
 
 
@@ -125,22 +132,23 @@ def draw(points: list[Point], path: Path) -> None:
         )
         placed += [(*point, colour) for point in own]
     # The fast defenses crowd together, so their names are spread out in a column beside them.
-    crowd = sorted((p for p in placed if p[0] < 0.35), key=lambda p: p[1])
+    crowd = sorted((p for p in placed if p[0] < 1), key=lambda p: p[1])
     for (x, y, name, colour), height in zip(crowd, np.linspace(5, 95, len(crowd))):
         line = {"arrowstyle": "-", "color": colour, "alpha": 0.3, "relpos": (0, 0.5)}
         axes.annotate(
-            name, (x, y), (0.6, height), color=colour, fontsize=8, va="center", arrowprops=line
+            name, (x, y), (1.2, height), color=colour, fontsize=8, va="center", arrowprops=line
         )
     for x, y, name, colour in set(placed) - set(crowd):
         axes.annotate(
             name,
             (x, y),
-            (0, -12),
+            (0, 6 if "restarts" in name else -12),
             textcoords="offset points",
             color=colour,
             fontsize=8,
             ha="center",
         )
+    axes.margins(x=0.1)
     axes.set(xscale="log", ylim=(0, 100), xlabel="Seconds a photo, classifier included")
     axes.set(ylabel="Accuracy in %", title="ResNet-50 under FGSM at 2/255, attacker unaware")
     axes.legend(loc="lower right", frameon=False, fontsize=9)

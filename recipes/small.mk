@@ -8,7 +8,7 @@ OUT ?= runs/small
 classifier = unperturb train classifier --seed 0 --holdout 0 -o $(@D)
 purifier = unperturb train purifier --seed 0 -o $(@D) --model $(<D)
 
-all: $(foreach name,mnist fashion-mnist cifar10,$(OUT)/purifiers/$(name)/config.json)
+all: $(foreach name,mnist fashion-mnist cifar10 cifar10-denoiser,$(OUT)/purifiers/$(name)/config.json)
 
 $(OUT)/classifiers/mnist/config.json:
 	$(classifier) $(MNIST) --steps 1200
@@ -32,3 +32,7 @@ $(OUT)/cifar10-start/config.json: $(OUT)/classifiers/cifar10/config.json
 
 $(OUT)/purifiers/cifar10/config.json: $(OUT)/classifiers/cifar10/config.json $(OUT)/cifar10-start/config.json
 	$(purifier) $(CIFAR) --eps 0.01 --start $(OUT)/cifar10-start --flip --steps 1000 --batch-size 48
+
+$(OUT)/purifiers/cifar10-denoiser/config.json:
+	unperturb train purifier --seed 0 -o $(@D) --model cifar10 $(CIFAR) --recipe denoiser --sigma 0.4 \
+	    --flip --steps 2600 --batch-size 48

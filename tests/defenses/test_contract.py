@@ -122,6 +122,18 @@ def test_tiles_leave_no_seam(spec, monkeypatch):
     torch.testing.assert_close(purifier(spec)(images), whole, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("spec", ["median", "jpeg", "restore"])
+def test_a_long_batch_in_runs_has_the_same_values_and_gradient(spec, monkeypatch):
+    def run():
+        cleaned = purifier(spec)(images)
+        return cleaned, torch.autograd.grad(cleaned.square().sum(), images)
+
+    images = torch.rand(5, 3, 16, 16, requires_grad=True)
+    at_once = run()
+    monkeypatch.setattr(tiles, "RUN_SAMPLES", 2 * images[0].numel())
+    torch.testing.assert_close(run(), at_once, atol=0.02, rtol=0.02)
+
+
 def test_tiles_of_any_size_blend_back_to_the_image(monkeypatch):
     monkeypatch.setattr(tiles, "TILE", 192)
     for height, width in torch.randint(1, 600, (20, 2)).tolist():

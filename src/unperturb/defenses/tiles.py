@@ -13,6 +13,8 @@ TILE = 768
 OVERLAP = 64
 # A tile's rim is cleaned without its neighbours, so it gets no weight. The rest is cross-faded.
 RIM = 16
+# A long batch goes in runs of this size, whose working memory is used again and not paged in anew.
+RUN_SAMPLES = 5_000_000
 
 
 def _spans(size: int) -> list[slice]:
@@ -50,7 +52,14 @@ class Tiles:
 
 
 def in_tiles(transform: Transform, images: Tensor) -> Tensor:
-    if torch.compiler.is_exporting() or max(images.shape[-2:]) <= TILE:
+    if torch.compiler.is_exporting():
+        return transform(images)
+    if len(images) > (count := max(1, RUN_SAMPLES // images.shape[1:].numel())):
+        whole = torch.empty_like(images)
+        for start in range(0, len(images), count):
+            whole[start : start + count] = in_tiles(transform, images[start : start + count])
+        return whole
+    if max(images.shape[-2:]) <= TILE:
         return transform(images)
     tiles = Tiles(images)
     return tiles.stitch(map(transform, tiles.parts))
