@@ -1,4 +1,4 @@
-"""The hardened purifiers against an attacker who knows them, on the shipped classifiers.
+"""Trains hardened purifiers for the shipped classifiers, and attacks them knowingly. Use a GPU.
 
 Each column is the worst case for each image over its own attacks and all those to its left.
 """
@@ -27,9 +27,14 @@ from unperturb.pixels import psnr
 from unperturb.seeds import seeded
 
 RESTARTS, SHOWN = 3, 8
+TRAINING = {"steps": 3000, "batch_size": 512}
 
 type Row = Sequence[object]
 type Attack = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
+
+
+def hardened(s: SmallSet) -> str:
+    return s.purifier("shipped", "hardened", **TRAINING, flip=s.name != "mnist")
 
 
 def restarted(model: nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
@@ -44,7 +49,7 @@ def autoattack(model: nn.Module, images: Tensor, labels: Tensor, eps: float) -> 
 
 
 def survivors(s: SmallSet, attack: Attack, standing: Tensor, eps: float) -> list[bool]:
-    defended = unperturb.defend(s.classifier("shipped"), f"{s.spec}-hardened")
+    defended = unperturb.defend(s.classifier("shipped"), hardened(s))
     images, labels = (t[standing] for t in s.test)
     if len(images):
         with seeded(0):
@@ -58,7 +63,7 @@ def survivors(s: SmallSet, attack: Attack, standing: Tensor, eps: float) -> list
 def robust(s: SmallSet) -> Iterator[Row]:
     for eps in s.eps, *[8 / 255] * (s.name == "cifar10"):
         folder = s.work / s.name / f"hardened-{eps:.4f}"
-        model, spec = unperturb.load_classifier(s.name, s.device), f"{s.spec}-hardened"
+        model, spec = unperturb.load_classifier(s.name, s.device), hardened(s)
         results = unperturb.evaluate(
             model, s.test, spec, eps=eps, output=folder, seed=0, batch_size=s.count
         )
@@ -77,7 +82,7 @@ def robust(s: SmallSet) -> Iterator[Row]:
 
 
 def faithful(s: SmallSet) -> Iterator[Row]:
-    images, spec = s.test[0], f"{s.spec}-hardened"
+    images, spec = s.test[0], hardened(s)
     rounding = f"quantize:levels={2 if s.name == 'mnist' else 4}"
     decibels = (psnr(unperturb.purifier(d)(images), images).mean() for d in (spec, rounding))
     pairs = [
@@ -93,7 +98,7 @@ def draw(sets: list[SmallSet], path: Path) -> None:
     figure = Figure((1.2 * SHOWN, 2.8 * len(sets)), layout="constrained")
     rows = iter(figure.subplots(2 * len(sets), SHOWN))
     for s in sets:
-        defended = unperturb.defend(s.classifier("shipped"), f"{s.spec}-hardened")
+        defended = unperturb.defend(s.classifier("shipped"), hardened(s))
         images, labels = (t[:SHOWN] for t in s.test)
         with seeded(0):
             attacked = apgd(defended, images, labels, eps=s.eps, early_stop=False)

@@ -26,6 +26,5 @@ def extra(module: str, name: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UnperturbError(
-            f"This needs {error.name}, which isn't installed. Run: "
-            f'pip install "unperturb[{name}]"'
+            f'This needs {error.name}, which isn\'t installed. Run: pip install "unperturb[{name}]"'
         ) from error

@@ -38,7 +38,7 @@ def test_every_shipped_folder_loads_and_has_a_card():
     folders = shipped("classifier") | {
         f"restore:weights={n}": f for n, f in shipped("purifier").items()
     }
-    assert len(folders) == 7
+    assert len(folders) == 9
     for name, folder in folders.items():
         (purifier if ":" in name else unperturb.load_classifier)(name)
         assert all(
