@@ -1,4 +1,4 @@
-"""Certified accuracy with the shipped denoisers: 1,000 samples, failure probability 0.001."""
+"""Certified accuracy with the shipped denoisers, at a failure probability of 0.001."""
 
 from common import TUNING_ROWS, machine, parser, table
 from small_sets import SmallSet
@@ -15,7 +15,8 @@ RADII = 0.25, 0.5
 def main() -> None:
     options = parser(__doc__, "certified")
     options.add_argument("--sets", nargs="+", choices=IMAGES, default=list(IMAGES))
-    options.add_argument("--images", type=int, help="fewer than the published tables'")
+    options.add_argument("--images", type=int, help=f"by default {IMAGES}")
+    options.add_argument("--samples", type=int, default=defaults.SAMPLES)
     a = options.parse_args()
     print(machine(pick_device(a.device)))
     for name in a.sets:
@@ -28,7 +29,7 @@ def main() -> None:
         )
         folder = a.work / name
         results = unperturb.evaluate(
-            model, data, eps=RADII, threats="certified", output=folder, seed=0
+            model, data, eps=RADII, threats="certified", samples=a.samples, output=folder, seed=0
         )
         unperturb.write_report(results, folder / "report.html")
         heading, *rows = summary_table(results)

@@ -70,7 +70,7 @@ class Sweep:
         )
 
     def labels_for(self, size: Size, count: int) -> Tensor:
-        first = self.model(size)(self.images(size, min(count, 4))).argmax(1)
+        first: Tensor = self.model(size)(self.images(size, min(count, 4))).argmax(1)
         return first[torch.arange(count) % len(first)]
 
     def files(self, size: Size, count: int) -> Path:

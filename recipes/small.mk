@@ -35,4 +35,4 @@ $(OUT)/purifiers/cifar10/config.json: $(OUT)/classifiers/cifar10/config.json $(O
 
 $(OUT)/purifiers/cifar10-denoiser/config.json:
 	unperturb train purifier --seed 0 -o $(@D) --model cifar10 $(CIFAR) --recipe denoiser --sigma 0.4 \
-	    --flip --steps 2600 --batch-size 48
+	    --flip --steps 2100 --batch-size 48

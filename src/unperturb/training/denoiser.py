@@ -13,7 +13,8 @@ from unperturb.training.lesson import Lesson
 # Pixels alone teach a great deal at first, and need no pass through the classifier, nor more of an
 # image than a patch. They get this share of the training, which is larger where patches save time.
 PIXELS_ONLY, PATCHES_ONLY, PATCH = 0.2, 0.6, 64
-CONSISTENCY, PIXELS = 5.0, 0.5
+# With sharp logits, or agreement from the start, it learns to blur until the classifier is unsure.
+TEMPERATURE, CONSISTENCY, PIXELS = 3.0, 3.0, 0.5
 
 
 def denoiser_network(channels: int, sigma: float) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def denoiser(lesson: Lesson) -> Tensor:
     if lesson.done < (PATCHES_ONLY if large else PIXELS_ONLY):
         return _denoised(lesson, _patches(images) if large else images)[1]
     restored, pixels = _denoised(lesson, images.repeat(2, 1, 1, 1))
-    draws = lesson.model(restored.clamp(0, 1)).log_softmax(1)
+    draws = (lesson.model(restored.clamp(0, 1)) / TEMPERATURE).log_softmax(1)
     mean = torch.logaddexp(*draws.chunk(2)).repeat(2, 1) - math.log(2)
     apart = F.kl_div(draws, mean, reduction="batchmean", log_target=True)
-    return pixels + F.nll_loss(draws, lesson.labels.repeat(2)) + CONSISTENCY * apart
+    return pixels + F.nll_loss(draws, lesson.labels.repeat(2)) + CONSISTENCY * lesson.done * apart
