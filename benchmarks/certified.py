@@ -9,7 +9,7 @@ from unperturb.hardware import pick_device
 from unperturb.report.tables import summary_table
 
 IMAGES = {"cifar10": 500, "photos": 100}
-RADII = 0.25, 0.5
+RADII = {"cifar10": (0.25, 0.5), "photos": (0.25,)}
 
 
 def main() -> None:
@@ -29,7 +29,13 @@ def main() -> None:
         )
         folder = a.work / name
         results = unperturb.evaluate(
-            model, data, eps=RADII, threats="certified", samples=a.samples, output=folder, seed=0
+            model,
+            data,
+            eps=RADII[name],
+            threats="certified",
+            samples=a.samples,
+            output=folder,
+            seed=0,
         )
         unperturb.write_report(results, folder / "report.html")
         heading, *rows = summary_table(results)

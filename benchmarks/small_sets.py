@@ -65,7 +65,8 @@ class SmallSet:
             return loaded(self.name, self.device)
         folder = self.work / self.name / kind
         if not (folder / "config.json").exists():
-            settings = dict(CLASSIFIERS[kind], holdout=0, seed=0, device=self.device)
+            settings = CLASSIFIERS[kind].copy()
+            settings.update(holdout=0, seed=0, device=self.device)
             if self.name == "mnist" and "resnet" in kind:  # Digits are quickly learnt.
                 settings["steps"] = settings["steps"] * 2 // 3
             unperturb.train_classifier(self.source("train"), folder, **settings)

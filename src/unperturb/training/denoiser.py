@@ -10,9 +10,10 @@ from torch import Tensor
 from unperturb.defenses.smoothing import noisy
 from unperturb.training.lesson import Lesson
 
-# Pixels alone teach a great deal at first, and need no pass through the classifier, nor more of an
-# image than a patch. They get this share of the training, which is larger where patches save time.
-PIXELS_ONLY, PATCHES_ONLY, PATCH = 0.2, 0.6, 64
+# Pixels alone teach a great deal at first, and need no pass through the classifier.
+PIXELS_ONLY = 0.2
+# Larger images learn only pixels, from patches: the classifier's loss on a few is mostly noise.
+PATCH = 64
 # With sharp logits, or agreement from the start, it learns to blur until the classifier is unsure.
 TEMPERATURE, CONSISTENCY, PIXELS = 3.0, 3.0, 0.5
 
@@ -35,7 +36,7 @@ def _denoised(lesson: Lesson, images: Tensor) -> tuple[Tensor, Tensor]:
 def denoiser(lesson: Lesson) -> Tensor:
     """A radius grows as the draws agree, so two are pulled together (Jeong and Shin, 2020)."""
     images, large = lesson.images, min(lesson.images.shape[-2:]) > PATCH
-    if lesson.done < (PATCHES_ONLY if large else PIXELS_ONLY):
+    if large or lesson.done < PIXELS_ONLY:
         return _denoised(lesson, _patches(images) if large else images)[1]
     restored, pixels = _denoised(lesson, images.repeat(2, 1, 1, 1))
     draws = (lesson.model(restored.clamp(0, 1)) / TEMPERATURE).log_softmax(1)
