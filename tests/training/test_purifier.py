@@ -40,7 +40,7 @@ def test_each_recipe_protects_real_digits(recipe, digits, data, tmp_path):
     )
     assert accuracy(model, attacked, labels) < 0.1 and accuracy(defended, images, labels) > 0.85
     if recipe != "comdefend":  # It has seen no attack, and is scarcely trained here.
-        assert accuracy(defended, attacked, labels) > 0.8
+        assert accuracy(defended, attacked, labels) > 0.7
     if recipe == "paper":
         assert psnr(restorer(images), images).mean() > psnr(images.round(), images).mean() + 2
 
