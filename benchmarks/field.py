@@ -31,6 +31,8 @@ OURS = (
     *WEIGHTLESS,
 )
 REPRODUCTION = Path("docs/benchmarks.md")
+# Each reference method's column in that page's tables of accuracy and of effort.
+COLUMNS = {"dip": (4, 3), "dip-adaptive": (5, 5), "dip-adaptive:restarts=true": (5, 4)}
 RANGE = {"clip_values": (0.0, 1.0)}
 # Each preprocessor with the values of its setting, and how many photos it is tuned and scored on.
 PEERS: dict[str, tuple[Callable[[float], object], tuple[float, ...], int, int]] = {
@@ -102,15 +104,8 @@ def reference_fits(photos: Photos) -> list[Point]:
     right, steps = ([cell.split()[0] for cell in row.split("|")[:-1]] for _, row in rows)
     count, pace = int(rows[0][0]), seconds_a_step(photos.clean[0][:1])
     return [
-        Point("dip", "reference", count, ["", right[4], ""], int(steps[3]) * pace),
-        Point("dip-adaptive", "reference", count, ["", right[5], ""], int(steps[5]) * pace),
-        Point(
-            "dip-adaptive:restarts=true",
-            "reference",
-            count,
-            ["", right[5], ""],
-            int(steps[4]) * pace,
-        ),
+        Point(name, "reference", count, ["", right[in_accuracy], ""], int(steps[in_effort]) * pace)
+        for name, (in_accuracy, in_effort) in COLUMNS.items()
     ]
 
 
