@@ -36,7 +36,7 @@ def _denoised(lesson: Lesson, images: Tensor) -> tuple[Tensor, Tensor]:
 def denoiser(lesson: Lesson) -> Tensor:
     """A radius grows as the draws agree, so two are pulled together (Jeong and Shin, 2020)."""
     images, large = lesson.images, min(lesson.images.shape[-2:]) > PATCH
-    if large or lesson.done < PIXELS_ONLY:
+    if large or (lesson.fresh and lesson.done < PIXELS_ONLY):
         return _denoised(lesson, _patches(images) if large else images)[1]
     restored, pixels = _denoised(lesson, images.repeat(2, 1, 1, 1))
     draws = (lesson.model(restored.clamp(0, 1)) / TEMPERATURE).log_softmax(1)

@@ -9,20 +9,23 @@ from torch import Tensor, nn
 from unperturb.defenses.quantize import Quantize
 from unperturb.pixels import psnr
 from unperturb.training.examples import Quick, attacked_through
+from unperturb.training.gist import gist_loss, under_attack
 from unperturb.training.lesson import Lesson
 
-# The attack reaches its full ε after this share of the training, and takes more steps throughout.
-RAMP, FEWEST_STEPS, MOST_STEPS = 0.15, 3, 10
-CURVE_PIECES = 20
-TEMPERATURE, AGREEMENT, ATTACKED = 2.0, 3.0, 0.5
+CURVE_PIECES, BLURS = 20, 3
+# A strong attack reaches its full ε after this share of the training.
+RAMP = 0.15
+# Against a faint one, the encoder learns alone for this share, at a fifth of the cost a step.
+OPENING = 1 / 3
+TEMPERATURE, AGREEMENT = 2.5, 3.0
 # Clean images are kept this many decibels more faithful than rounding them would be.
 FIDELITY, FIDELITY_MARGIN = 0.4, 0.3
 
 
 def hardened_network(channels: int, eps: float) -> dict[str, Any]:
     """A tone curve helps only where a perturbation spans one of its pieces."""
-    curve = CURVE_PIECES if eps * CURVE_PIECES >= 1 else 0
-    return {"width": 64, "depth": 2, "halvings": 2, "curve": curve}
+    lossy = {"curve": CURVE_PIECES} if eps * CURVE_PIECES >= 1 else {"blurs": BLURS}
+    return {"width": 32 if channels == 1 else 48, "depth": 2, "halvings": 2} | lossy
 
 
 def least_psnr(images: Tensor, eps: float) -> Tensor:
@@ -31,23 +34,48 @@ def least_psnr(images: Tensor, eps: float) -> Tensor:
 
 
 def hardened(lesson: Lesson) -> Tensor:
-    """The classifier's loss, its agreement under attack (Zhang et al., 2019), and fidelity."""
-    images, labels = lesson.images, lesson.labels
-    attacked = attacked_through(
-        nn.Sequential(Quick(lesson.restorer), lesson.model),
-        images,
-        labels,
-        lesson.eps * min(1, lesson.done / RAMP),
-        round(FEWEST_STEPS + (MOST_STEPS - FEWEST_STEPS) * lesson.done),
-    )
-    restored = lesson.restored(torch.cat([images, attacked]))
-    logits = lesson.model(restored.clamp(0, 1)) / TEMPERATURE
-    calm, shaken = logits.log_softmax(1).chunk(2)
-    clean, cleaned = restored.chunk(2)
-    wanted = least_psnr(images, lesson.eps) + FIDELITY_MARGIN
+    return _against_strong(lesson) if lesson.restorer.curve else _against_faint(lesson)
+
+
+def _against_strong(lesson: Lesson) -> Tensor:
+    """The classifier's loss, and its agreement under attack (Zhang et al., 2019)."""
+    attacked = _attacked(lesson, lesson.eps * min(1, lesson.done / RAMP), 2, 7)
+    restored = lesson.restored(torch.cat([lesson.images, attacked]))
+    calm, shaken = _log_probabilities(lesson, restored).chunk(2)
     return (
-        F.nll_loss(calm.lerp(shaken, ATTACKED), labels)
+        F.nll_loss((calm + shaken) / 2, lesson.labels)
         + AGREEMENT * F.kl_div(shaken, calm, reduction="batchmean", log_target=True)
-        + FIDELITY * F.softplus(wanted - psnr(clean.clamp(0, 1), images).mean(), beta=2)
-        + 0.03 * (lesson.pixel_error(cleaned) + 1e-6).log()
+        + _infidelity(lesson, *restored.chunk(2))
     )
+
+
+def _against_faint(lesson: Lesson) -> Tensor:
+    """Attacked images look clean, so they alone teach. Agreement would only make it unsure."""
+    if lesson.done < OPENING and lesson.fresh:
+        return under_attack(lesson, lesson.eps * min(1, lesson.done / OPENING / RAMP))
+    attacked = _attacked(lesson, lesson.eps, 0, 3)
+    restored = lesson.restored(attacked)
+    return (
+        F.nll_loss(_log_probabilities(lesson, restored), lesson.labels)
+        + gist_loss(lesson, attacked)
+        + _infidelity(lesson, restored, restored)
+    )
+
+
+def _attacked(lesson: Lesson, eps: float, fewest: int, most: int) -> Tensor:
+    """The attack takes more steps as the training goes on."""
+    steps = max(1, round(fewest + (most - fewest) * lesson.done))
+    defended = nn.Sequential(Quick(lesson.restorer), lesson.model)
+    return attacked_through(defended, lesson.images, lesson.labels, eps, steps)
+
+
+def _log_probabilities(lesson: Lesson, restored: Tensor) -> Tensor:
+    logits: Tensor = lesson.model(restored.clamp(0, 1))
+    return (logits / TEMPERATURE).log_softmax(1)
+
+
+def _infidelity(lesson: Lesson, from_clean: Tensor, from_attacked: Tensor) -> Tensor:
+    wanted = least_psnr(lesson.images, lesson.eps) + FIDELITY_MARGIN
+    shortfall = wanted - psnr(from_clean.clamp(0, 1), lesson.images).mean()
+    pixels = (lesson.pixel_error(from_attacked) + 1e-6).log()
+    return FIDELITY * F.softplus(shortfall, beta=2) + 0.03 * pixels

@@ -19,6 +19,8 @@ class Lesson:
     eps: float
     done: float
     """The share of the training that lies behind."""
+    fresh: bool
+    """Whether it started from random weights."""
 
     def restored(self, images: Tensor) -> Tensor:
         with fast_precision(images.device):

@@ -129,7 +129,7 @@ def _step(task: Task, batch: int, done: float) -> float:
     learnt = [p for optimizer in task.optimizers for p in optimizer.param_groups[0]["params"]]
     task.network.zero_grad()
     loss.backward(inputs=learnt)
-    cluster.average([p.grad for p in learnt])
+    cluster.average([p.grad for p in learnt if p.grad is not None])
     nn.utils.clip_grad_norm_(learnt, 1.0)
     for optimizer in task.optimizers:
         optimizer.step()

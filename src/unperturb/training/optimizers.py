@@ -22,6 +22,8 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
         for weight in group["params"]:
+            if weight.grad is None:
+                continue
             mean = self.state[weight].setdefault("mean", torch.zeros_like(weight))
             mean.lerp_(weight.grad, 1 - group["momentum"])
             update = _orthogonal(weight.grad.lerp(mean, group["momentum"]).flatten(1))

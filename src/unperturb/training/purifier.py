@@ -96,7 +96,8 @@ def train_purifier(
         def loss(batch: int, done: float) -> Tensor:
             if choices:
                 restorer.use_levels(choices[int(torch.randint(len(choices), ()))])
-            return method.loss(Lesson(restorer, frozen, *feed.batch(batch, size), strength, done))
+            case = feed.batch(batch, size)
+            return method.loss(Lesson(restorer, frozen, *case, strength, done, fresh=not start))
 
         def validate() -> dict[str, float]:
             if choices:

@@ -52,6 +52,8 @@ class Validation:
 
 
 def score(figures: Figures) -> float:
-    """Clean images count as much as all the attacked ones together."""
+    """Clean images count as much as all unaware attacks together, or a third of an adaptive one."""
+    if "adaptive" in figures:
+        return figures["clean"] + 3 * figures["adaptive"]
     attacked = [value for name, value in figures.items() if name not in ("clean", "psnr")]
     return figures["clean"] + sum(attacked) / len(attacked)

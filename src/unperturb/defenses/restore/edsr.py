@@ -39,6 +39,14 @@ def _u_net(widths: list[int], depth: int) -> nn.Sequential:
     return nn.Sequential(*blocks)
 
 
+def _descend(blocks: nn.Module, x: Tensor) -> Tensor:
+    for block in blocks.children():
+        if isinstance(block, Halved):
+            return _descend(block.inner, block.down(x))
+        x = block(x)
+    return x
+
+
 class Edsr(nn.Module):
     """Maps of any size to maps `scale` times as large.
 
@@ -68,13 +76,20 @@ class Edsr(nn.Module):
         self.tail = nn.Conv2d(width, outputs * (block * scale) ** 2, 3, padding=1)
         self.to(memory_format=torch.channels_last)
 
-    def features(self, maps: Tensor) -> Tensor:
+    def _first(self, maps: Tensor) -> Tensor:
         height, width = maps.shape[-2:]
         padded = F.pad(maps, (0, -width % self.block, 0, -height % self.block), "replicate")
         blocks = F.pixel_unshuffle(padded, self.block)
-        first = self.head(blocks.contiguous(memory_format=torch.channels_last))
-        features: Tensor = first + self.body(first)
+        first: Tensor = self.head(blocks.contiguous(memory_format=torch.channels_last))
+        return first
+
+    def features(self, maps: Tensor) -> Tensor:
+        features: Tensor = (first := self._first(maps)) + self.body(first)
         return features
+
+    def coarsest(self, maps: Tensor) -> Tensor:
+        """The features at the bottom of the U."""
+        return _descend(self.body, self._first(maps))
 
     def output(self, features: Tensor, like: Tensor) -> Tensor:
         maps = F.pixel_shuffle(self.tail(features), self.block * self.scale)

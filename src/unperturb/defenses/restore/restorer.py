@@ -26,6 +26,9 @@ class Restorer(Stored):
     """The lossy step rounds to `levels`, is ComDefend's binary code of `bits` for each pixel, or is
     a tone curve of `curve` pieces. A denoiser has none, and expects Gaussian noise of `sigma`.
 
+    With `blurs`, the network sees the sharp image but its change is added to a blurred one, so fine
+    detail reaches the output only through the network.
+
     A `gated` network also makes a bolder change, in proportion to how attacked the image looks.
     """
 
@@ -43,12 +46,13 @@ class Restorer(Stored):
         gated: bool = False,
         halvings: int = 0,
         curve: int = 0,
+        blurs: int = 0,
         sigma: float | None = None,
     ) -> None:
         super().__init__()
         self.settings = {"channels": channels, "levels": levels, "bits": bits, "scale": scale}
         self.settings |= {"width": width, "depth": depth, "block": block, "gated": gated}
-        self.settings |= {"halvings": halvings, "curve": curve, "sigma": sigma}
+        self.settings |= {"halvings": halvings, "curve": curve, "blurs": blurs, "sigma": sigma}
         self.use_levels(levels)
         self.curve = ToneCurve(curve) if curve else None
         self.encoder = Edsr(channels, bits, width, depth, block) if bits else None
@@ -82,8 +86,12 @@ class Restorer(Stored):
         if (scale := self.network.scale) > 1:
             change = F.avg_pool2d(change, scale)
         channels = self.settings["channels"]
-        plain = (0.5 if self.encoder else compressed) + SMALL * change[:, :channels]
+        base = 0.5 if self.encoder else _blurred(compressed, self.settings["blurs"])
+        plain = base + SMALL * change[:, :channels]
         return plain, SMALL * change[:, channels:-1], GATE_GAIN * change[:, -1:].mean((2, 3), True)
+
+    def coarsest(self, images: Tensor) -> Tensor:
+        return self.network.coarsest(4 * self.compress(images) - 2)
 
     def restore(self, compressed: Tensor) -> Tensor:
         """Not yet clamped."""
@@ -105,6 +113,13 @@ class Restorer(Stored):
 
     def stand_in(self, images: Tensor) -> Tensor:
         return self.forward(images, softly=True)
+
+
+def _blurred(images: Tensor, times: int) -> Tensor:
+    """By the binomial filter [1 2 1]/4, down and across."""
+    for _ in range(times):
+        images = F.avg_pool2d(F.avg_pool2d(F.pad(images, (1,) * 4, "replicate"), 2, 1), 2, 1)
+    return images
 
 
 def _bits(scores: Tensor) -> Tensor:

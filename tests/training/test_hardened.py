@@ -1,0 +1,45 @@
+"""The hardened recipe's parts. What it achieves is tested on its shipped weights."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import photos
+
+from unperturb import Restorer, train_purifier
+from unperturb.training import hardened
+from unperturb.training.validation import score
+
+
+@pytest.fixture
+def train(linear, tmp_path):
+    def run(name, **settings):
+        settings = {"recipe": "hardened", "steps": 3, "batch_size": 8, "seed": 0} | settings
+        return train_purifier(linear, linear.images, tmp_path / name, **settings)
+
+    return run
+
+
+@pytest.mark.parametrize(("eps", "curve", "blurs"), [(0.04, False, True), (0.05, True, False)])
+def test_the_lossy_step_suits_the_strength(eps, curve, blurs, train):
+    settings = train("out", eps=eps).settings
+    assert (bool(settings["curve"]), bool(settings["blurs"])) == (curve, blurs)
+
+
+def test_only_a_fresh_run_opens_with_the_encoder_alone(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardened, "OPENING", 1)
+    first, other = (train(name, eps=0.01, steps=n).network for name, n in (("a", 3), ("b", 1)))
+    assert not first.tail.weight.any() and not torch.equal(first.head.weight, other.head.weight)
+    assert train("c", eps=0.01, start=tmp_path / "a").network.tail.weight.any()
+
+
+def test_an_untrained_network_leaves_the_binomial_blur():
+    images, taps = photos(2), torch.tensor([1.0, 4, 6, 4, 1]) / 16
+    expected = F.conv2d(images, taps.outer(taps).expand(3, 1, 5, 5), groups=3)
+    restorer = Restorer(3, blurs=2, halvings=2)
+    torch.testing.assert_close(restorer(images)[..., 2:-2, 2:-2], expected)
+    assert restorer(torch.rand(1, 3, 1, 1)).shape == (1, 3, 1, 1)
+
+
+def test_a_checkpoint_that_protects_beats_one_that_does_nothing():
+    idle, useful = ({"clean": c, "adaptive": a, "psnr": 30} for c, a in ((0.97, 0), (0.6, 0.3)))
+    assert score(useful) > score(idle)
