@@ -94,6 +94,7 @@ def table(title: str, heading: Sequence[str], rows: Iterable[Sequence[object]]) 
 
 def machine(device: torch.device) -> str:
     name = torch.cpu.get_capabilities()["cpu_name"] if device.type == "cpu" else device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else name
     return (
         f"{name}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}, "
         f"{'with' if has_bfloat16(device) else 'no'} bfloat16"

@@ -1,6 +1,7 @@
-"""Trains hardened purifiers for the shipped classifiers, and attacks them knowingly. Use a GPU.
+"""Attacks the shipped hardened purifiers, knowing all about them. Use a GPU.
 
 Each column is the worst case for each image over its own attacks and all those to its left.
+AutoAttack takes as long as the rest together, so it can be given fewer images.
 """
 
 import functools
@@ -26,15 +27,14 @@ from unperturb.modules import predict
 from unperturb.pixels import psnr
 from unperturb.seeds import seeded
 
-RESTARTS, SHOWN = 3, 8
-TRAINING = {"steps": 3000, "batch_size": 512}
+RESTARTS, SHOWN, CPU_BATCH = 3, 8, 125
 
 type Row = Sequence[object]
 type Attack = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
 
 
 def hardened(s: SmallSet) -> str:
-    return s.purifier("shipped", "hardened", **TRAINING, flip=s.name != "mnist")
+    return f"{s.spec}-hardened"
 
 
 def restarted(model: nn.Module, images: Tensor, labels: Tensor, eps: float) -> Tensor:
@@ -50,7 +50,7 @@ def autoattack(model: nn.Module, images: Tensor, labels: Tensor, eps: float) -> 
 
 def survivors(s: SmallSet, attack: Attack, standing: Tensor, eps: float) -> list[bool]:
     defended = unperturb.defend(s.classifier("shipped"), hardened(s))
-    images, labels = (t[standing] for t in s.test)
+    images, labels = (t[: len(standing)][standing] for t in s.test)
     if len(images):
         with seeded(0):
             attacked = attack(defended, images, labels, eps).to(images)
@@ -60,23 +60,26 @@ def survivors(s: SmallSet, attack: Attack, standing: Tensor, eps: float) -> list
     return standing.tolist()
 
 
-def robust(s: SmallSet) -> Iterator[Row]:
+def robust(s: SmallSet, checked: int) -> Iterator[Row]:
+    size = CPU_BATCH if s.test[0].is_cpu else s.count
     for eps in s.eps, *[8 / 255] * (s.name == "cifar10"):
-        folder = s.work / s.name / f"hardened-{eps:.4f}"
+        folder = s.work / s.name / f"hardened-{eps:.4f}-{s.count}"
         model, spec = unperturb.load_classifier(s.name, s.device), hardened(s)
         results = unperturb.evaluate(
-            model, s.test, spec, eps=eps, output=folder, seed=0, batch_size=s.count
+            model, s.test, spec, eps=eps, output=folder, seed=0, batch_size=size
         )
         unperturb.write_report(results, folder / "report.html")
         ours, checks = results["defenses"][1], results["checks"]
         columns = [torch.tensor(case["correct"]) > 0 for case in ours["worst_cases"]]
-        for attack in restarted, autoattack:
-            more = functools.partial(survivors, s, attack, columns[-1], eps)
-            columns.append(torch.tensor(cached(folder / f"{attack.__name__}.json", more)))
+        for attack, count in (restarted, s.count), (autoattack, checked):
+            more = functools.partial(survivors, s, attack, columns[-1][:count], eps)
+            columns.append(torch.tensor(cached(folder / f"{attack.__name__}-{count}.json", more)))
+        held = columns.pop()
         yield [
             f"{s.name}, {strength(eps, 'linf')}",
             f"{100 * ours['clean']['accuracy']:.1f}",
             *map(percent, columns),
+            f"{int(columns[-1][:checked].sum())} → {int(held.sum())} of {len(held)}",
             f"{sum(check['passed'] for check in checks)} of {len(checks)}",
         ]
 
@@ -111,23 +114,24 @@ def draw(sets: list[SmallSet], path: Path) -> None:
 
 
 ATTACKERS = "Unaware", "Black-box", "Adaptive", f"{RESTARTS} restarts", "AutoAttack"
-TABLES = {
-    "robust": (robust, ["", "Clean", *ATTACKERS, "Self-checks passed"]),
-    "faithful": (faithful, ["", "PSNR", "Rounding's", "LeNet: clean", "BIM", "Adaptive APGD"]),
+HEADINGS = {
+    "robust": ["", "Clean", *ATTACKERS, "Self-checks passed"],
+    "faithful": ["", "PSNR", "Rounding's", "LeNet: clean", "BIM", "Adaptive APGD"],
 }
 
 
 @torch.no_grad()
 def main() -> None:
     options = small_sets_parser(__doc__)
-    options.add_argument("--tables", nargs="*", choices=TABLES, default=list(TABLES))
+    options.add_argument("--tables", nargs="*", choices=HEADINGS, default=list(HEADINGS))
+    options.add_argument("--autoattack", type=int, default=1000, help="images for AutoAttack")
     options.add_argument("--picture", type=Path, help="where to draw the outputs")
     a = options.parse_args()
     print(machine(pick_device(a.device)))
     sets = [SmallSet(name, a.data, a.work, a.images, a.device) for name in a.sets]
     for name in a.tables:
-        rows_for, heading = TABLES[name]
-        table(f"{name}, {a.images} images", heading, (row for s in sets for row in rows_for(s)))
+        parts = (robust(s, a.autoattack) if name == "robust" else faithful(s) for s in sets)
+        table(f"{name}, {a.images} images", HEADINGS[name], (r for part in parts for r in part))
     if a.picture:
         draw(sets, a.picture)
 

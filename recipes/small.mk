@@ -7,8 +7,11 @@ OUT ?= runs/small
 
 classifier = unperturb train classifier --seed 0 --holdout 0 -o $(@D)
 purifier = unperturb train purifier --seed 0 -o $(@D) --model $(<D)
+hardened = unperturb train purifier --recipe hardened --seed 0 --holdout 300 -o $(@D)
 
-all: $(foreach name,mnist fashion-mnist cifar10 cifar10-denoiser,$(OUT)/purifiers/$(name)/config.json)
+SETS = mnist fashion-mnist cifar10
+
+all: $(foreach name,$(SETS) $(SETS:=-hardened) cifar10-denoiser,$(OUT)/purifiers/$(name)/config.json)
 
 $(OUT)/classifiers/mnist/config.json:
 	$(classifier) $(MNIST) --steps 1200
@@ -32,6 +35,15 @@ $(OUT)/cifar10-start/config.json: $(OUT)/classifiers/cifar10/config.json
 
 $(OUT)/purifiers/cifar10/config.json: $(OUT)/classifiers/cifar10/config.json $(OUT)/cifar10-start/config.json
 	$(purifier) $(CIFAR) --eps 0.01 --start $(OUT)/cifar10-start --flip --steps 1000 --batch-size 48
+
+$(OUT)/purifiers/mnist-hardened/config.json:
+	$(hardened) $(MNIST) --model mnist --eps 0.3 --budget 28m
+
+$(OUT)/purifiers/fashion-mnist-hardened/config.json:
+	$(hardened) $(FASHION) --model fashion-mnist --eps 0.1 --flip --budget 42m
+
+$(OUT)/purifiers/cifar10-hardened/config.json:
+	$(hardened) $(CIFAR) --model cifar10 --eps 0.01 --flip --budget 65m
 
 $(OUT)/purifiers/cifar10-denoiser/config.json:
 	unperturb train purifier --seed 0 -o $(@D) --model cifar10 $(CIFAR) --recipe denoiser --sigma 0.4 \

@@ -12,6 +12,7 @@ from unperturb.defenses.views import SHIFTS, moved
 from unperturb.hub import shipped
 from unperturb.images import read_picture
 from unperturb.pixels import on_grid, psnr
+from unperturb.seeds import seeded
 
 
 @pytest.mark.parametrize(
@@ -34,11 +35,31 @@ def test_a_shipped_purifier_protects_its_classifier(name, file, eps, clean, defe
     assert min(accuracy(m, images, labels) for m in (model, guarded, defend(model))) >= clean
 
 
+@pytest.mark.parametrize(
+    ("name", "file", "eps", "levels", "robust"),
+    [
+        ("mnist", "mnist-test.npz", 0.3, 2, 0.8),
+        ("cifar10", "cifar10-test-2000.npz", 0.01, 4, 0.35),
+    ],
+)
+def test_a_hardened_purifier_holds_and_stays_faithful(name, file, eps, levels, robust, data):
+    model, spec = unperturb.load_classifier(name), f"restore:weights={name}-hardened"
+    images, labels = unperturb.load_dataset(data / file, limit=32).tensors(model)
+    fidelity, floor = (psnr(purifier(s)(images), images) for s in (spec, f"quantize:{levels=}"))
+    assert fidelity.mean() > floor.mean()
+    with seeded(0):
+        hard, plain = (
+            accuracy(m, attacks.apgd(m, images, labels, eps=eps, steps=20), labels)
+            for m in (defend(model, spec), defend(model, f"restore:weights={name}"))
+        )
+    assert hard >= robust and plain < hard - 0.2
+
+
 def test_every_shipped_folder_loads_and_has_a_card():
     folders = shipped("classifier") | {
         f"restore:weights={n}": f for n, f in shipped("purifier").items()
     }
-    assert len(folders) == 9
+    assert len(folders) == 12
     for name, folder in folders.items():
         (purifier if ":" in name else unperturb.load_classifier)(name)
         assert all(
