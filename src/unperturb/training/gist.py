@@ -3,6 +3,8 @@
 A frozen classifier's gradients are mostly noise, so through them alone that takes far longer.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -23,7 +25,8 @@ class _Gist(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         features = self.restorer.coarsest(images).mean((2, 3))
         width, always = features.shape[1], torch.Generator().manual_seed(0)
-        return features @ torch.randn(width, self.classes, generator=always).to(images) / width**0.5
+        directions = torch.randn(width, self.classes, generator=always).to(images)
+        return features @ directions / math.sqrt(width)
 
 
 def gist_loss(lesson: Lesson, images: Tensor) -> Tensor:
