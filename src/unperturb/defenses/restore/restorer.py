@@ -72,7 +72,7 @@ class Restorer(Stored):
     def compress(self, images: Tensor, softly: bool = False) -> Tensor:
         """What the network restores from. `softly` gives a smooth likeness of it."""
         if self.encoder:
-            scores: Tensor = CODE_NOISE * self.encoder(4 * images - 2)
+            scores: Tensor = CODE_NOISE * self.encoder(_centred(images))
             if self.training:
                 return (scores + CODE_NOISE * torch.randn_like(scores)).sigmoid()
             return _soft_bits(scores) if softly else with_gradient(_bits, scores, _soft_bits)
@@ -82,7 +82,7 @@ class Restorer(Stored):
 
     def pieces(self, compressed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The plain restoration, the bold change and its gate's logit, at the input's size."""
-        change = self.network(4 * compressed - 2)
+        change = self.network(_centred(compressed))
         if (scale := self.network.scale) > 1:
             change = F.avg_pool2d(change, scale)
         channels = self.settings["channels"]
@@ -91,7 +91,7 @@ class Restorer(Stored):
         return plain, SMALL * change[:, channels:-1], GATE_GAIN * change[:, -1:].mean((2, 3), True)
 
     def coarsest(self, images: Tensor) -> Tensor:
-        return self.network.coarsest(4 * self.compress(images) - 2)
+        return self.network.coarsest(_centred(self.compress(images)))
 
     def restore(self, compressed: Tensor) -> Tensor:
         """Not yet clamped."""
@@ -113,6 +113,11 @@ class Restorer(Stored):
 
     def stand_in(self, images: Tensor) -> Tensor:
         return self.forward(images, softly=True)
+
+
+def _centred(values: Tensor) -> Tensor:
+    """From [0, 1] to the range that the networks take."""
+    return 4 * values - 2
 
 
 def _blurred(images: Tensor, times: int) -> Tensor:
