@@ -60,6 +60,13 @@ def survivors(s: SmallSet, attack: Attack, standing: Tensor, eps: float) -> list
     return standing.tolist()
 
 
+def kept_survivors(
+    s: SmallSet, attack: Attack, standing: Tensor, eps: float, folder: Path
+) -> Tensor:
+    path = folder / f"{attack.__name__}-{len(standing)}.json"
+    return torch.tensor(cached(path, functools.partial(survivors, s, attack, standing, eps)))
+
+
 def robust(s: SmallSet, checked: int) -> Iterator[Row]:
     size = CPU_BATCH if s.test[0].is_cpu else s.count
     for eps in s.eps, *[8 / 255] * (s.name == "cifar10"):
@@ -71,15 +78,14 @@ def robust(s: SmallSet, checked: int) -> Iterator[Row]:
         unperturb.write_report(results, folder / "report.html")
         ours, checks = results["defenses"][1], results["checks"]
         columns = [torch.tensor(case["correct"]) > 0 for case in ours["worst_cases"]]
-        for attack, count in (restarted, s.count), (autoattack, checked):
-            more = functools.partial(survivors, s, attack, columns[-1][:count], eps)
-            columns.append(torch.tensor(cached(folder / f"{attack.__name__}-{count}.json", more)))
-        held = columns.pop()
+        columns.append(kept_survivors(s, restarted, columns[-1], eps, folder))
+        given = columns[-1][:checked]
+        held = kept_survivors(s, autoattack, given, eps, folder)
         yield [
             f"{s.name}, {strength(eps, 'linf')}",
             f"{100 * ours['clean']['accuracy']:.1f}",
             *map(percent, columns),
-            f"{int(columns[-1][:checked].sum())} → {int(held.sum())} of {len(held)}",
+            f"{int(given.sum())} → {int(held.sum())} of {len(held)}",
             f"{sum(check['passed'] for check in checks)} of {len(checks)}",
         ]
 
