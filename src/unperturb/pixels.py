@@ -32,7 +32,7 @@ def checked(images: Tensor) -> Tensor:
     if low >= 0 and high <= 1:
         return images
     if low >= -SLACK and high <= 1 + SLACK:
-        return images.clamp(0, 1)
+        return clipped(images)
     if not images.isfinite().all():
         raise UnperturbError("Images contain NaN or infinity.")
     cause = (
@@ -41,6 +41,13 @@ def checked(images: Tensor) -> Tensor:
         else "If they run from 0 to 255, divide by 255; after adding noise, clamp them."
     )
     raise UnperturbError(f"Pixels must lie in [0, 1], but span [{low:.4g}, {high:.4g}]. {cause}")
+
+
+def clipped(images: Tensor, in_place: bool = False) -> Tensor:
+    """Into [0, 1]. `clamp` alone has no gradient at exactly 0 or 1, which hides black and white."""
+    if not images.requires_grad:
+        return images.clamp_(0, 1) if in_place else images.clamp(0, 1)
+    return images.where(images == (bounded := images.clamp(0, 1)), bounded)
 
 
 def checked_labels(labels: Tensor, images: Tensor) -> Tensor:
@@ -82,7 +89,7 @@ def with_channels(images: Tensor, channels: int) -> Tensor:
             return images.expand(-1, channels, -1, -1)
         case 3, 1:
             luma = images.new_tensor([0.299, 0.587, 0.114]).view(3, 1, 1)
-            return (images * luma).sum(1, keepdim=True).clamp(0, 1)
+            return clipped((images * luma).sum(1, keepdim=True))
     raise UnperturbError(f"Images have {images.shape[1]} channels, where {channels} are needed.")
 
 

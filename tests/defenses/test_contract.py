@@ -3,7 +3,7 @@ import torch
 from helpers import photos
 from torch import nn
 
-from unperturb import UnperturbError, defend, purifier
+from unperturb import UnperturbError, defend, load_classifier, purifier
 from unperturb.defenses import DEFENSES, tiles
 
 every_defense = pytest.mark.parametrize("name", DEFENSES)
@@ -56,6 +56,24 @@ def test_gradients_pass_through_a_chain_and_leave_the_value(name):
     assert images.grad.isfinite().all() and images.grad.any()
     torch.manual_seed(1)
     assert torch.equal(cleaned, cleaner(images.detach()))
+
+
+@pytest.mark.parametrize("tone", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("name", [*DEFENSES, "mnist-hardened", "fashion-mnist-hardened"])
+def test_black_and_white_hide_no_gradient(name, tone, monkeypatch):
+    monkeypatch.setattr(tiles, "TILE", 128)
+    cleaner = build(name) if name in DEFENSES else purifier(f"restore:weights={name}")
+    for size in (16, 16), (16, 130):
+        images = torch.full((1, 1, *size), tone, requires_grad=True)
+        (cleaner(images) * torch.rand(size)).sum().backward()
+        assert (images.grad != 0).float().mean() > 0.5
+
+
+@pytest.mark.parametrize("shape", [(3, 28, 28), (1, 56, 56)])
+def test_nor_does_bringing_black_to_the_models_size(shape):
+    images = torch.zeros(1, *shape, requires_grad=True)
+    load_classifier("mnist")(images)[0, 0].backward()
+    assert (images.grad != 0).float().mean() > 0.5
 
 
 @every_defense

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unperturb.pixels import on_grid, with_channels
+from unperturb.pixels import clipped, on_grid, with_channels
 
 MAX_ASPECT = 16
 
@@ -41,7 +41,7 @@ class Input:
                 return self.prepare(_centre(images, longest, longest))
             size = int(height * down + 1e-6), int(width * across + 1e-6)
             resized = F.interpolate(images, size, mode=self.interpolation, antialias=True)
-            images = _centre(resized, self.height, self.width).clamp(0, 1)
+            images = clipped(_centre(resized, self.height, self.width))
         return with_channels(images, self.channels) if self.channels else images
 
 

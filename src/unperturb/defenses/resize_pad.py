@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unperturb.pixels import clipped
 from unperturb.specs import within
 
 
@@ -24,4 +25,4 @@ class ResizePad(nn.Module):
             top, left = int(down * (height - h + 1)), int(across * (width - w + 1))
             small = F.interpolate(images[i : i + 1], (h, w), mode="bilinear")
             results[i, :, top : top + h, left : left + w] = small[0]
-        return results.clamp_(0, 1)
+        return clipped(results, in_place=True)

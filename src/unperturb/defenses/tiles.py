@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unperturb.defenses.gradients import Transform
+from unperturb.pixels import clipped
 
 # Both are multiples of 64, so that every codec's blocks lie as they would in the whole image.
 TILE = 768
@@ -48,7 +49,7 @@ class Tiles:
         ):
             weight = _fade(rows, self.size[0], tile).outer(_fade(columns, self.size[1], tile))
             whole[..., rows, columns].addcmul_(tile, weight)
-        return whole.clamp_(0, 1)
+        return clipped(whole, in_place=True)
 
 
 def in_tiles(transform: Transform, images: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unperturb.modules import passes
+from unperturb.pixels import clipped
 from unperturb.specs import within
 
 
@@ -27,7 +28,7 @@ class TotalVariation(nn.Module):
 def smoothed(x: Tensor, weight: float | Tensor, steps: int) -> Tensor:
     """`weight` may have a value for each image."""
     if not isinstance(weight, Tensor) and weight < 1e-9:
-        return x.clamp(0, 1)
+        return clipped(x)
     x = x / weight  # Which leaves the same problem, with a weight of one.
     # One dual value for each edge between two pixels, down and across.
     duals = ahead = [torch.zeros_like(x.diff(dim=dim)) for dim in (-2, -1)]
@@ -38,7 +39,7 @@ def smoothed(x: Tensor, weight: float | Tensor, steps: int) -> Tensor:
         before, duals = duals, [F.hardtanh(p) for p in moved]
         t_before, t = t, (1 + math.sqrt(1 + 4 * t * t)) / 2
         ahead = [p.lerp(q, (1 - t_before) / t) for p, q in zip(duals, before, strict=True)]
-    return (weight * _primal(x, *duals)).clamp(0, 1)
+    return clipped(weight * _primal(x, *duals))
 
 
 def _primal(x: Tensor, down: Tensor, across: Tensor) -> Tensor:

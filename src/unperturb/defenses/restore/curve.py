@@ -19,6 +19,8 @@ class ToneCurve(nn.Module):
         self.rises = nn.Parameter(torch.zeros(pieces))
 
     def forward(self, images: Tensor) -> Tensor:
-        starts = torch.arange(pieces := len(self.rises), device=images.device)
-        covered = (pieces * images[..., None] - starts).clamp(0, 1)
-        return (covered * (GAIN * self.rises).softmax(0)).sum(-1)
+        """A pixel where two pieces meet, or at either end, has the slope of one of them."""
+        rises = (GAIN * self.rises).softmax(0)
+        place = len(rises) * images
+        piece = place.long().clamp(0, len(rises) - 1)
+        return (rises.cumsum(0) - rises)[piece] + (place - piece) * rises[piece]

@@ -10,7 +10,7 @@ from unperturb.defenses.gradients import with_gradient
 from unperturb.defenses.restore.photo_networks import Estimator, Gate
 from unperturb.defenses.tiles import in_tiles
 from unperturb.modules import passes
-from unperturb.pixels import checked, with_channels
+from unperturb.pixels import checked, clipped, with_channels
 from unperturb.stored import Stored
 
 # The gate opens between these log odds.
@@ -71,8 +71,8 @@ class PhotoRestorer(Stored):
         small = [side * MODEL_SIDE // min(size) for side in size]
         if min(size) > PICKED_FROM * MODEL_SIDE:
             middling = [PICKED_FROM * side for side in small]
-            images = F.interpolate(images, middling, mode="bilinear", antialias=True).clamp(0, 1)
+            images = clipped(F.interpolate(images, middling, mode="bilinear", antialias=True))
         picked = F.interpolate(images, small, mode="nearest-exact")
         if not (change := self._tiled(picked, COARSE_DOUBT) - picked).any():
             return target
-        return F.interpolate(change, size, mode="bicubic").add_(target).clamp_(0, 1)
+        return clipped(F.interpolate(change, size, mode="bicubic").add_(target), in_place=True)

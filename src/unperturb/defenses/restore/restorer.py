@@ -11,7 +11,7 @@ from unperturb.defenses.restore.edsr import Edsr
 from unperturb.defenses.tiles import in_tiles
 from unperturb.errors import UnperturbError
 from unperturb.modules import passes
-from unperturb.pixels import checked
+from unperturb.pixels import checked, clipped
 from unperturb.stored import Stored
 
 SCALES = (1, 2, 4)
@@ -107,7 +107,7 @@ class Restorer(Stored):
 
         def clean(tile: Tensor) -> Tensor:
             parts = (self.restore(self.compress(tile[part], softly)) for part in passes(tile))
-            return torch.cat([part.clamp(0, 1) for part in parts])
+            return torch.cat([clipped(part) for part in parts])
 
         return in_tiles(clean, images)
 
