@@ -17,6 +17,7 @@ def main() -> None:
     options.add_argument("--sets", nargs="+", choices=IMAGES, default=list(IMAGES))
     options.add_argument("--images", type=int, help=f"by default {IMAGES}")
     options.add_argument("--samples", type=int, default=defaults.SAMPLES)
+    options.add_argument("--early", action="store_true", help="prove only the largest radius")
     a = options.parse_args()
     print(machine(pick_device(a.device)))
     for name in a.sets:
@@ -34,6 +35,7 @@ def main() -> None:
             eps=RADII[name],
             threats="certified",
             samples=a.samples,
+            enough=RADII[name][-1] if a.early else None,
             output=folder,
             seed=0,
         )

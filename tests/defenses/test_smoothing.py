@@ -37,6 +37,35 @@ def test_a_radius_exceeds_the_truth_no_more_often_than_allowed(distance):
     assert too_far > trials * failure / 4  # The bound isn't loose either.
 
 
+@pytest.mark.parametrize("distance", [0.001, 0.1, 0.3])
+def test_stopping_early_keeps_the_guarantee(distance):
+    """The hardest case: it is asked for the true radius, so every stop on success is a failure."""
+    trials, failure = 1000, 0.1
+    settings = {"sigma": 0.25, "samples": 400, "failure": failure, "enough": distance, "seed": 0}
+    found = certify(Halfplane(), at(distance, trials), "none", **settings)
+    failures = sum(c.label == 0 or c.radius > distance for c in found)
+    assert trials * failure / 5 < failures <= trials * failure
+
+
+@pytest.mark.parametrize(
+    ("distance", "proven", "samples"), [(0.5, True, 10 + 63), (0.01, False, 100 + 63)]
+)
+def test_a_clear_case_stops_at_the_first_look(distance, proven, samples):
+    model = Counting(Halfplane())
+    (found,) = certify(model, at(distance), "none", sigma=0.1, enough=0.1, seed=0)
+    assert (found.radius > 0.1) == proven
+    assert 10 + 63 <= sum(model.seen) <= samples
+
+
+def test_stopping_early_proves_nearly_as_many():
+    images = at(0, 300) + torch.linspace(0, 0.5, 300).view(-1, 1, 1, 1)
+    full, early = (
+        sum(c.radius > 0.25 for c in certify(Halfplane(), images, "none", sigma=0.25, **more))
+        for more in ({"seed": 0}, {"seed": 0, "enough": 0.25})
+    )
+    assert full > 100 and abs(early - full) <= 8
+
+
 def test_on_a_linear_classifier_it_nears_the_true_radius():
     two = Linear(classes=2)
     truth = two.least_distance("l2")

@@ -34,6 +34,15 @@ def test_figures_follow_the_radii_and_the_page_draws_them(run, linear, tmp_path)
     assert "Certified accuracy against radius" in (tmp_path / "report.html").read_text()
 
 
+def test_stopping_early_is_said_and_draws_less(run, linear, tmp_path):
+    full, early = Counting(linear), Counting(linear)
+    run(full)
+    results = run(early, enough=0.01)
+    assert sum(early.seen) < sum(full.seen) / 3
+    assert any("other radii are too low" in line for line in results["verdict"])
+    write_report(results, tmp_path / "report.html")
+
+
 def test_a_second_run_certifies_nothing_again(run, linear, tmp_path):
     model = Counting(linear)
     first = run(model, output=tmp_path)
@@ -47,6 +56,8 @@ def test_a_second_run_certifies_nothing_again(run, linear, tmp_path):
     [
         ({"norm": "linf"}, "about L2"),
         ({"eps": 0.05}, "the largest is 0.049"),
+        ({"enough": 0.005}, "less than the largest eps"),
+        ({"enough": 0.05}, "no radius reaches 0.05"),
         ({"threats": "unaware"}, "wasn't asked for"),
         ({"attacks": "fgsm"}, "fits these threat models"),
     ],

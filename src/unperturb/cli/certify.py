@@ -25,6 +25,7 @@ def certify(
     sigma: options.Sigma = None,
     samples: options.Samples = defaults.SAMPLES,
     failure: options.Failure = defaults.FAILURE,
+    enough: options.Enough = None,
     as_json: options.Json = False,
     device: options.Device = "auto",
     seed: options.Seed = None,
@@ -33,7 +34,7 @@ def certify(
     paths = find_images(inputs)
     classifier = load_classifier(model, device)
     defended = defend(classifier, defense or denoiser_for(classifier))
-    smoothing = Smoothing.of([defended.purifier], sigma, samples, failure)
+    smoothing = Smoothing.of([defended.purifier], sigma, samples, failure, enough)
     complain(
         "A radius is an L2 distance from the image at the model's input size, with pixels in "
         f"[0, 1]. Each is wrong with a probability of at most {failure:g}. With σ = "

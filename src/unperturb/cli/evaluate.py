@@ -61,6 +61,7 @@ def evaluate(
     sigma: options.Sigma = None,
     samples: options.Samples = defaults.SAMPLES,
     failure: options.Failure = defaults.FAILURE,
+    enough: options.Enough = None,
     split: options.Split = "test",
     skip: options.Skip = 0,
     limit: options.Limit = None,
@@ -94,6 +95,7 @@ def evaluate(
             sigma=sigma,
             samples=samples,
             failure=failure,
+            enough=enough,
             progress=progress,
             notify=complain,
         )

@@ -49,6 +49,10 @@ Sigma = Annotated[
 ]
 Samples = Annotated[int, Option(metavar="N", min=1, help="Noisy copies behind each certificate.")]
 Failure = Annotated[float, Option(metavar="P", help="How likely a certificate may be wrong.")]
+Enough = Annotated[
+    float | None,
+    Option(metavar="RADIUS", help="Stop sampling once this is proven, or out of reach."),
+]
 Norm = Annotated[str, Option(metavar="linf|l2", help="The norm that ε is measured in.")]
 Split = Annotated[str, Option(metavar="test|train", help="For IDX files and named data sets.")]
 Skip = Annotated[int, Option(metavar="N", min=0, help="Leave out the first N images.")]

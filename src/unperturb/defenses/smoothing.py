@@ -5,10 +5,13 @@ noise added and then removed. If that label has a probability of at least p > 1/
 for every image within an L2 distance of σ·Φ⁻¹(p).
 """
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +29,11 @@ from unperturb.modules import evaluating, passes, predict
 from unperturb.pixels import checked
 from unperturb.seeds import seeded
 from unperturb.specs import within
+
+# To stop early, it looks this often, each time at twice the samples. The looks share the failure.
+LOOKS = 5
+# Neither bears on the proof: the lead that chooses a label, and the chance at which it gives up.
+LEAD, HOPE = 10, 0.02
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ class Smoothing:
     sigma: float
     samples: int = defaults.SAMPLES
     failure: float = defaults.FAILURE
+    enough: float | None = None
+    """With a radius here, it stops once that is proven, or seems out of reach."""
 
     def __post_init__(self) -> None:
         within("samples", self.samples, 1)
@@ -74,39 +84,72 @@ class Smoothing:
         if self.largest_radius <= 0:
             raise UnperturbError(
                 f"{self.samples} samples can prove nothing with a failure probability of "
-                f"{self.failure:g}: that takes {math.floor(-math.log2(self.failure)) + 1} or more."
+                f"{self.failure:g}: that takes {math.floor(-math.log2(self._risk)) + 1} or more."
+            )
+        if self.enough is not None:
+            within("enough", self.enough, 0)
+            self.check_reach(self.enough)
+
+    def check_reach(self, radius: float) -> None:
+        if radius >= self.largest_radius:
+            raise UnperturbError(
+                f"With σ = {self.sigma:g} and {self.samples:,} samples, no radius reaches "
+                f"{radius:g}: the largest is {self.largest_radius:.3f}. Ask for less, or raise "
+                "sigma or samples."
             )
 
     @classmethod
-    def of(
-        cls, purifiers: list[Purifier], sigma: float | None, samples: int, failure: float
-    ) -> Smoothing:
+    def of(cls, purifiers: list[Purifier], sigma: float | None, *settings: Any) -> Smoothing:
         """Without a `sigma`, it is the one that the first denoiser among these was trained for."""
         if sigma is None and not (sigma := next(filter(None, map(trained_sigma, purifiers)), None)):
             raise UnperturbError(
                 f"{purifiers[0].name} is not a trained denoiser, so say how much noise to add: "
                 "give a sigma, such as 0.25."
             )
-        return cls(sigma, samples, failure)
+        return cls(sigma, *settings)
 
-    def radius(self, hits: int) -> float:
-        p = least_probability(hits, self.samples, self.failure)
-        return self.sigma * float(scipy.special.ndtri(p))
+    @property
+    def _looks(self) -> list[int]:
+        halvings = range(1 if self.enough is None else LOOKS)
+        return sorted({math.ceil(self.samples / 2**n) for n in halvings})
+
+    @property
+    def _risk(self) -> float:
+        return self.failure / len(self._looks)
+
+    def _radius(self, hits: int, samples: int, risk: float) -> float:
+        return self.sigma * float(scipy.special.ndtri(least_probability(hits, samples, risk)))
 
     @property
     def largest_radius(self) -> float:
-        return self.radius(self.samples)
+        return self._radius(self.samples, self.samples, self._risk)
 
     @torch.no_grad()
     def certify(self, defended: Defended, image: Tensor, only: int | None = None) -> Certificate:
         """For one image at the model's size. It abstains early on any label but `only`."""
-        choosing = min(self.samples, defaults.CHOOSING_SAMPLES)
-        label = int(torch.cat(list(self._labels(defended, image, choosing))).bincount().argmax())
+        label = self._choice(defended, image)
         if only not in (None, label):
             return ABSTAINED
         # Fresh samples: those that chose the label are biased towards it.
-        hits = sum((found == label).sum() for found in self._labels(defended, image, self.samples))
-        return Certificate(label, radius) if (radius := self.radius(int(hits))) > 0 else ABSTAINED
+        hits, radius = 0, 0.0
+        for before, count in itertools.pairwise([0, *self._looks]):
+            drawn = self._labels(defended, image, count - before)
+            hits += int(sum((found == label).sum() for found in drawn))
+            radius = max(radius, self._radius(hits, count, self._risk))
+            at_best = -self._radius(count - hits, count, HOPE)
+            if self.enough is not None and not radius <= self.enough < at_best:
+                break
+        return Certificate(label, radius) if radius > 0 else ABSTAINED
+
+    def _choice(self, defended: Defended, image: Tensor) -> int:
+        most, votes = min(self.samples, defaults.CHOOSING_SAMPLES), Counter[int]()
+        while (left := most - votes.total()) > 0:
+            count = left if self.enough is None else min(left, LEAD)
+            votes.update(torch.cat(list(self._labels(defended, image, count))).tolist())
+            first, second, *_ = *sorted(votes.values(), reverse=True), 0
+            if first - second >= LEAD:
+                break
+        return votes.most_common(1)[0][0]
 
     def _labels(self, defended: Defended, image: Tensor, count: int) -> Iterator[Tensor]:
         """The proof holds for any function of the noisy image, clipping and rounding included."""
@@ -131,14 +174,16 @@ def certify(
     sigma: float | None = None,
     samples: int = defaults.SAMPLES,
     failure: float = defaults.FAILURE,
+    enough: float | None = None,
     seed: int | None = None,
 ) -> list[Certificate]:
     """Each image's smoothed label and radius, which are wrong with a probability of `failure`.
 
     `defense` is by default a shipped denoiser, and `sigma` the noise that it was trained for.
+    If a radius is `enough`, far fewer samples are drawn.
     """
     defended = defend(model, denoiser_for(model) if defense is None else defense)
-    smoothing = Smoothing.of([defended.purifier], sigma, samples, failure)
+    smoothing = Smoothing.of([defended.purifier], sigma, samples, failure, enough)
     shown = model_input(model, checked(images).float())
     with evaluating(defended), nullcontext() if seed is None else seeded(seed):
         return [smoothing.certify(defended, image) for image in shown]

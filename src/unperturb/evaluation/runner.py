@@ -57,6 +57,7 @@ def evaluate(
     sigma: float | None = None,
     samples: int = defaults.SAMPLES,
     failure: float = defaults.FAILURE,
+    enough: float | None = None,
     progress: Progress = quiet,
     notify: Callable[[str], object] = len,
 ) -> dict[str, Any]:
@@ -73,8 +74,10 @@ def evaluate(
     check_norm(norm := norm or ("l2" if certifies else "linf"))
     if certifies and norm != "l2":
         raise UnperturbError("A certificate is about L2 distances. Leave out the norm, or give l2.")
-    if sigma is not None and not certifies:
-        raise UnperturbError("sigma is for the certified threat model, which wasn't asked for.")
+    if (sigma, enough) != (None, None) and not certifies:
+        raise UnperturbError(
+            "sigma and enough are for the certified threat model, which wasn't asked for."
+        )
     if defenses is None:
         defenses = denoiser_for(model) if certifies else defaults.DEFENSE
     for name, value in ("batch_size", batch_size), ("draws", draws), ("eot", eot):
@@ -82,13 +85,11 @@ def evaluate(
     strengths = _strengths(_several(eps) or [STANDARD_EPS[norm]], norm, grid)
     subjects = _subjects(model, _several(defenses))
     purifiers = [subject.defended.purifier for subject in subjects]
-    smoothing = certifies and Smoothing.of(purifiers[1:] or purifiers, sigma, samples, failure)
-    if smoothing and strengths[-1] >= smoothing.largest_radius:
-        raise UnperturbError(
-            f"With σ = {smoothing.sigma:g} and {samples:,} samples, no radius reaches "
-            f"{strengths[-1]:g}: the largest is {smoothing.largest_radius:.3f}. Lower eps, or "
-            "raise sigma or samples."
-        )
+    denoisers = purifiers[1:] or purifiers
+    if smoothing := certifies and Smoothing.of(denoisers, sigma, samples, failure, enough):
+        smoothing.check_reach(strengths[-1])
+    if enough is not None and enough < strengths[-1]:
+        raise UnperturbError(f"enough can't be less than the largest eps, {strengths[-1]:g}.")
     dataset, failures, digest = as_dataset(data, model).survey(model)
     widest = 1.0 if norm == "linf" else math.sqrt(dataset[:1].tensors(model)[0].numel())
     runs = plan(

@@ -61,6 +61,11 @@ def _proven(results: dict[str, Any]) -> list[str]:
             f"{percent(right['accuracy'])} of {case['images']} images, and proven to stay right "
             f"within {strength(case['eps'], 'l2')} on {accuracy(case)}."
         )
+    if proof["enough"] is not None:
+        lines.append(
+            f"Sampling stopped once a radius of {proof['enough']:g} was proven or out of reach, so "
+            "the figures at other radii are too low."
+        )
     return [
         *lines,
         f"Each proof fails with a probability of at most {proof['failure']:g}. It is about the "

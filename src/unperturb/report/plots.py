@@ -95,7 +95,8 @@ def against_radius(results: dict[str, Any]) -> str | None:
     figure.set_figwidth(8)
     for i, defense in enumerate(results["defenses"]):
         radii, cases = defense["certified"]["radii"], defense["certified"]["cases"]
-        steps = sorted({0, *radii, proof["largest_radius"]})
+        end = proof["enough"] or proof["largest_radius"]
+        steps = sorted({0, end, *(radius for radius in radii if radius < end)})
         shares = [sum(radius > step for radius in radii) / len(radii) for step in steps]
         axes.step(steps, shares, where="post", color=_style(i)["color"])
         _points(axes, [case["eps"] for case in cases], cases, i, defense["label"], line="")
