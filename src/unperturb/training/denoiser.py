@@ -8,18 +8,37 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unperturb.defenses.smoothing import noisy
+from unperturb.training.gist import gist_of, restored_with_gist
 from unperturb.training.lesson import Lesson
 
-# Pixels alone teach a great deal at first, and need no pass through the classifier.
-PIXELS_ONLY = 0.2
 # Larger images learn only pixels, from patches: the classifier's loss on a few is mostly noise.
 PATCH = 64
-# With sharp logits, or agreement from the start, it learns to blur until the classifier is unsure.
-TEMPERATURE, CONSISTENCY, PIXELS = 3.0, 3.0, 0.5
+# The encoder learns alone up to the first share, and the classifier joins at the second.
+OPENING, JOINING = 0.52, 0.55
+CONSISTENCY, ENTROPY = 10.0, 0.5
+# With sharp logits, it learns to blur until the classifier is unsure.
+TEMPERATURE, SHARPNESS, PIXELS = 3.0, 4.0, 0.3
 
 
 def denoiser_network(channels: int, sigma: float) -> dict[str, Any]:
     return {"width": 48, "depth": 2, "halvings": 2, "sigma": sigma}
+
+
+def denoiser(lesson: Lesson) -> Tensor:
+    if min(lesson.images.shape[-2:]) > PATCH:
+        patches = _patches(lesson.images)
+        return _pixels(lesson.restored(_drawn(lesson, patches)), patches)
+    twice = lesson.images.repeat(2, 1, 1, 1)
+    done = lesson.done if lesson.fresh else 1
+    if done < OPENING:
+        return _steady(gist_of(lesson, _drawn(lesson, twice)), lesson.labels, done / OPENING)
+    restored, gist = restored_with_gist(lesson, _drawn(lesson, twice))
+    loss = _steady(gist, lesson.labels, 1) + _pixels(restored, twice)
+    if done < JOINING:
+        return loss
+    wanted = (SHARPNESS * gist.detach().unflatten(0, (2, -1)).mean(0)).softmax(1)
+    logits = lesson.model(restored[: len(wanted)].clamp(0, 1))
+    return loss + F.cross_entropy(logits / TEMPERATURE, wanted)
 
 
 def _patches(images: Tensor) -> Tensor:
@@ -27,19 +46,19 @@ def _patches(images: Tensor) -> Tensor:
     return images[..., top : top + PATCH, left : left + PATCH]
 
 
-def _denoised(lesson: Lesson, images: Tensor) -> tuple[Tensor, Tensor]:
-    """The restoration of a noisy copy, and the loss on its pixels."""
-    restored = lesson.restored(noisy(images, lesson.eps).clamp(0, 1))
-    return restored, PIXELS * (F.mse_loss(restored, images) + 1e-6).log()
+def _drawn(lesson: Lesson, images: Tensor) -> Tensor:
+    return noisy(images, lesson.eps).clamp(0, 1)
 
 
-def denoiser(lesson: Lesson) -> Tensor:
+def _pixels(restored: Tensor, images: Tensor) -> Tensor:
+    return PIXELS * (F.mse_loss(restored, images) + 1e-6).log()
+
+
+def _steady(logits: Tensor, labels: Tensor, strictness: float) -> Tensor:
     """A radius grows as the draws agree, so two are pulled together (Jeong and Shin, 2020)."""
-    images, large = lesson.images, min(lesson.images.shape[-2:]) > PATCH
-    if large or (lesson.fresh and lesson.done < PIXELS_ONLY):
-        return _denoised(lesson, _patches(images) if large else images)[1]
-    restored, pixels = _denoised(lesson, images.repeat(2, 1, 1, 1))
-    draws = (lesson.model(restored.clamp(0, 1)) / TEMPERATURE).log_softmax(1)
+    draws = logits.log_softmax(1)
     mean = torch.logaddexp(*draws.chunk(2)).repeat(2, 1) - math.log(2)
     apart = F.kl_div(draws, mean, reduction="batchmean", log_target=True)
-    return pixels + F.nll_loss(draws, lesson.labels.repeat(2)) + CONSISTENCY * lesson.done * apart
+    unsure = -(mean.exp() * mean).sum(1).mean()
+    steadiness = CONSISTENCY * apart + ENTROPY * unsure
+    return F.nll_loss(draws, labels.repeat(2)) + strictness * steadiness

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from unperturb.defenses.quantize import Quantize
 from unperturb.pixels import psnr
 from unperturb.training.examples import Quick, attacked_through
-from unperturb.training.gist import gist_loss, under_attack
+from unperturb.training.gist import restored_with_gist, under_attack
 from unperturb.training.lesson import Lesson
 
 CURVE_PIECES, BLURS = 20, 3
@@ -39,7 +39,8 @@ def hardened(lesson: Lesson) -> Tensor:
 
 def _against_strong(lesson: Lesson) -> Tensor:
     """The classifier's loss, and its agreement under attack (Zhang et al., 2019)."""
-    attacked = _attacked(lesson, lesson.eps * min(1, lesson.done / RAMP), 2, 7)
+    eps = lesson.eps * (min(1, lesson.done / RAMP) if lesson.fresh else 1)
+    attacked = _attacked(lesson, eps, 2, 7)
     restored = lesson.restored(torch.cat([lesson.images, attacked]))
     calm, shaken = _log_probabilities(lesson, restored).chunk(2)
     return (
@@ -53,11 +54,10 @@ def _against_faint(lesson: Lesson) -> Tensor:
     """Attacked images look clean, so they alone teach. Agreement would only make it unsure."""
     if lesson.done < OPENING and lesson.fresh:
         return under_attack(lesson, lesson.eps * min(1, lesson.done / OPENING / RAMP))
-    attacked = _attacked(lesson, lesson.eps, 0, 3)
-    restored = lesson.restored(attacked)
+    restored, gist = restored_with_gist(lesson, _attacked(lesson, lesson.eps, 0, 3))
     return (
         F.nll_loss(_log_probabilities(lesson, restored), lesson.labels)
-        + gist_loss(lesson, attacked)
+        + F.cross_entropy(gist, lesson.labels)
         + _infidelity(lesson, restored, restored)
     )
 

@@ -14,6 +14,7 @@ class Lesson:
     restorer: Restorer
     model: nn.Module
     """The frozen classifier."""
+    classes: int
     images: Tensor
     labels: Tensor
     eps: float

@@ -14,7 +14,7 @@ from unperturb.datasets import Data, as_dataset
 from unperturb.defenses.restore.restorer import SCALES, Restorer
 from unperturb.errors import UnperturbError, unknown
 from unperturb.identity import fingerprint
-from unperturb.modules import device_of, evaluating
+from unperturb.modules import device_of, evaluating, predict
 from unperturb.paths import Failure, warn_of
 from unperturb.seeds import seeded
 from unperturb.specs import number, within
@@ -97,7 +97,7 @@ def train_purifier(
             if choices:
                 restorer.use_levels(choices[int(torch.randint(len(choices), ()))])
             case = feed.batch(batch, size)
-            return method.loss(Lesson(restorer, frozen, *case, strength, done, fresh=not start))
+            return method.loss(Lesson(restorer, frozen, classes, *case, strength, done, not start))
 
         def validate() -> dict[str, float]:
             if choices:
@@ -119,6 +119,7 @@ def train_purifier(
     }
     with evaluating(model):
         validation = Validation(frozen, *feed.read(feed.held_out), strength, method.threat)
+        classes = predict(model, validation.images[:1]).shape[1]
         loop, trials = run.begin(plan, progress), {}
         if candidates:
             # One network learns all the candidates at once, so the trial's work isn't lost.

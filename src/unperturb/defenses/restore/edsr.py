@@ -91,6 +91,11 @@ class Edsr(nn.Module):
         """The features at the bottom of the U."""
         return _descend(self.body, self._first(maps))
 
+    @property
+    def bottom(self) -> nn.Module:
+        """The part that gives those features."""
+        return [self.body, *(m.inner for m in self.modules() if isinstance(m, Halved))][-1]
+
     def output(self, features: Tensor, like: Tensor) -> Tensor:
         maps = F.pixel_shuffle(self.tail(features), self.block * self.scale)
         return maps[..., : like.shape[-2] * self.scale, : like.shape[-1] * self.scale].float()
