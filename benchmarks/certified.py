@@ -18,6 +18,7 @@ def main() -> None:
     options.add_argument("--images", type=int, help=f"by default {IMAGES}")
     options.add_argument("--samples", type=int, default=defaults.SAMPLES)
     options.add_argument("--early", action="store_true", help="prove only the largest radius")
+    options.add_argument("--budget", type=float, help="seconds; a later run goes on from there")
     a = options.parse_args()
     print(machine(pick_device(a.device)))
     for name in a.sets:
@@ -37,6 +38,7 @@ def main() -> None:
             samples=a.samples,
             enough=RADII[name][-1] if a.early else None,
             output=folder,
+            budget=a.budget,
             seed=0,
         )
         unperturb.write_report(results, folder / "report.html")

@@ -36,8 +36,11 @@ $(OUT)/cifar10-start/config.json: $(OUT)/classifiers/cifar10/config.json
 $(OUT)/purifiers/cifar10/config.json: $(OUT)/classifiers/cifar10/config.json $(OUT)/cifar10-start/config.json
 	$(purifier) $(CIFAR) --eps 0.01 --start $(OUT)/cifar10-start --flip --steps 1000 --batch-size 48
 
-$(OUT)/purifiers/mnist-hardened/config.json:
+$(OUT)/start/mnist-hardened/config.json:
 	$(hardened) $(MNIST) --model mnist --eps 0.3 --budget 28m
+
+$(OUT)/purifiers/mnist-hardened/config.json: $(OUT)/start/mnist-hardened/config.json
+	$(hardened) $(MNIST) --model mnist --eps 0.3 --start $(<D) --budget 30m
 
 $(OUT)/purifiers/fashion-mnist-hardened/config.json:
 	$(hardened) $(FASHION) --model fashion-mnist --eps 0.1 --flip --budget 42m

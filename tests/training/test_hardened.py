@@ -1,12 +1,15 @@
-"""The hardened recipe's parts. What it achieves is tested on its shipped weights."""
+"""The hardened and denoiser recipes' parts. What they achieve is tested on the shipped weights."""
 
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import photos
+from helpers import Counting, photos
 
 from unperturb import Restorer, train_purifier
+from unperturb.seeds import seeded
 from unperturb.training import hardened
+from unperturb.training.gist import gist_of, restored_with_gist
+from unperturb.training.lesson import Lesson
 from unperturb.training.validation import score
 
 
@@ -30,6 +33,28 @@ def test_only_a_fresh_run_opens_with_the_encoder_alone(train, tmp_path, monkeypa
     first, other = (train(name, eps=0.01, steps=n).network for name, n in (("a", 3), ("b", 1)))
     assert not first.tail.weight.any() and not torch.equal(first.head.weight, other.head.weight)
     assert train("c", eps=0.01, start=tmp_path / "a").network.tail.weight.any()
+
+
+def test_a_denoiser_opens_with_the_encoder_and_then_meets_the_classifier(linear, tmp_path):
+    def run(name, steps, **more):
+        model, data = Counting(linear), (linear.images, linear.labels)
+        settings = {"recipe": "denoiser", "batch_size": 7, "holdout": 2, "seed": 0} | more
+        made = train_purifier(model, data, tmp_path / name, steps=steps, **settings)
+        return made.network.tail.weight.any(), model.seen.count(7)
+
+    assert run("a", 1) == (False, 0)
+    assert run("b", 4) == (True, 1)
+    assert run("c", 1, start=tmp_path / "a") == (True, 1)
+
+
+@pytest.mark.parametrize("halvings", [0, 1, 2])
+def test_one_pass_gives_the_restoration_and_the_encoders_logits(halvings, linear):
+    with seeded(0):
+        restorer, images = Restorer(3, width=8, halvings=halvings), photos(3)
+    lesson = Lesson(restorer, linear, 5, images, torch.zeros(3), 0.1, 0, True)
+    restored, logits = restored_with_gist(lesson, images)
+    torch.testing.assert_close(restored, lesson.restored(images))
+    torch.testing.assert_close(logits, gist_of(lesson, images), rtol=0.02, atol=0.01)
 
 
 def test_an_untrained_network_leaves_the_binomial_blur():
