@@ -1,15 +1,18 @@
 """The hardened and denoiser recipes' parts. What they achieve is tested on the shipped weights."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import Counting, photos
 
-from unperturb import Restorer, train_purifier
+from unperturb import Restorer, load_classifier, train_purifier
 from unperturb.seeds import seeded
 from unperturb.training import hardened
 from unperturb.training.gist import gist_of, restored_with_gist
 from unperturb.training.lesson import Lesson
+from unperturb.training.recipes import RECIPES
 from unperturb.training.validation import score
 
 
@@ -55,6 +58,21 @@ def test_one_pass_gives_the_restoration_and_the_encoders_logits(halvings, linear
     restored, logits = restored_with_gist(lesson, images)
     torch.testing.assert_close(restored, lesson.restored(images))
     torch.testing.assert_close(logits, gist_of(lesson, images), rtol=0.02, atol=0.01)
+
+
+@pytest.mark.parametrize("shift", [True, False])
+def test_images_are_moved_unless_told_not_to(shift, tmp_path, monkeypatch):
+    images, seen = torch.rand(12, 1, 28, 28), []
+
+    def loss(lesson):
+        seen.append(lesson.images)
+        return lesson.restored(lesson.images).sum()
+
+    monkeypatch.setitem(RECIPES, "hardened", replace(RECIPES["hardened"], loss=loss))
+    model = load_classifier("mnist")
+    train_purifier(model, images, tmp_path, recipe="hardened", shift=shift, steps=1, seed=0)
+    nearest = (seen[0][:, None] - images).abs().flatten(2).amax(2).amin(1)
+    assert (nearest.max() > 0.1) == shift
 
 
 def test_an_untrained_network_leaves_the_binomial_blur():

@@ -58,6 +58,9 @@ def purifier(
         Option("--no-labels", help="DATA's subfolders aren't classes: use the model's labels."),
     ] = False,
     flip: Flip = False,
+    shift: Annotated[
+        bool, Option(help="Move images by a few pixels. Do without, if yours are always centred.")
+    ] = True,
     budget: Budget = None,
     steps: Steps = None,
     holdout: Holdout = None,
@@ -87,6 +90,7 @@ def purifier(
             scale=scale,
             start=start,
             flip=flip,
+            shift=shift,
             budget=allowed,
             steps=steps,
             holdout=holdout,

@@ -32,8 +32,9 @@ class Feed:
         holdout: int | None,
         flip: bool,
         skipped: Callable[[Failure], None],
+        shift: bool = True,
     ) -> None:
-        self.model, self.seed, self.flip = model, seed, flip
+        self.model, self.seed, self.flip, self.shift = model, seed, flip, shift
         data, failures, digest = data.survey(model)
         for failure in failures:
             skipped(failure)
@@ -55,6 +56,7 @@ class Feed:
             "images": len(self.training),
             "held_out": holdout,
             "flip": flip,
+            "shift": shift,
         }
         small = len(self.training) * self.shape.numel() <= RESIDENT_SAMPLES
         resident = small and device_of(model).type != "cpu"
@@ -71,7 +73,7 @@ class Feed:
         return min(asked or size, len(self.training))
 
     def batch(self, number: int, size: int) -> tuple[Tensor, Tensor]:
-        """Images, each moved by a few pixels, and their labels."""
+        """Images and their labels. With `shift`, each is moved by a few pixels."""
         epoch, position = divmod(number, len(self.training) // size)
         chosen = self._order(epoch)[position * size :][:size]
         if self._resident:
@@ -82,7 +84,7 @@ class Feed:
             # Each image is mirrored in every second epoch, which teaches faster than by chance.
             mirrored = ((chosen + epoch) % 2 == 1).view(-1, 1, 1, 1).to(images.device)
             images = images.flip(-1).where(mirrored, images)
-        return shifted(images), labels
+        return shifted(images) if self.shift else images, labels
 
     def read(self, part: Dataset) -> tuple[Tensor, Tensor]:
         """Images on the model's device. Those without labels get the model's own."""

@@ -17,7 +17,7 @@ CURVE_PIECES, BLURS = 20, 3
 RAMP = 0.15
 # Against a faint one, the encoder learns alone for this share, at a fifth of the cost a step.
 OPENING = 1 / 3
-TEMPERATURE, AGREEMENT = 2.5, 3.0
+TEMPERATURE, AGREEMENT = 2.5, 5.0
 # Clean images are kept this many decibels more faithful than rounding them would be.
 FIDELITY, FIDELITY_MARGIN = 0.4, 0.3
 
@@ -78,4 +78,4 @@ def _infidelity(lesson: Lesson, from_clean: Tensor, from_attacked: Tensor) -> Te
     wanted = least_psnr(lesson.images, lesson.eps) + FIDELITY_MARGIN
     shortfall = wanted - psnr(from_clean.clamp(0, 1), lesson.images).mean()
     pixels = (lesson.pixel_error(from_attacked) + 1e-6).log()
-    return FIDELITY * F.softplus(shortfall, beta=2) + 0.03 * pixels
+    return FIDELITY * F.softplus(shortfall, beta=6) + 0.03 * pixels

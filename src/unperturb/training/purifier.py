@@ -46,6 +46,7 @@ def train_purifier(
     scale: int = 1,
     start: str | os.PathLike[str] | None = None,
     flip: bool = False,
+    shift: bool = True,
     budget: float | None = None,
     steps: int | None = None,
     holdout: int | None = None,
@@ -73,7 +74,7 @@ def train_purifier(
     within("holdout", 1 if holdout is None else holdout, 1)
     run = Run(output, budget, steps, seed)
     dataset = as_dataset(data, model, split="train", need_labels=False)
-    feed = Feed(dataset, model, run.seed, holdout, flip, skipped)
+    feed = Feed(dataset, model, run.seed, holdout, flip, skipped, shift)
     channels, size = feed.shape[0], feed.batch_size(batch_size, 64)
     strength = (GREY_EPS if channels == 1 else COLOUR_EPS) if eps is None else number(eps)
     check_eps(strength, "linf")
