@@ -8,6 +8,7 @@ OUT ?= runs/small
 classifier = unperturb train classifier --seed 0 --holdout 0 -o $(@D)
 purifier = unperturb train purifier --seed 0 -o $(@D) --model $(<D)
 hardened = unperturb train purifier --recipe hardened --seed 0 --holdout 300 -o $(@D)
+denoiser = unperturb train purifier $(CIFAR) --model cifar10 --recipe denoiser --sigma 0.4 --flip --holdout 300 -o $(@D)
 
 SETS = mnist fashion-mnist cifar10
 
@@ -42,12 +43,17 @@ $(OUT)/start/mnist-hardened/config.json:
 $(OUT)/purifiers/mnist-hardened/config.json: $(OUT)/start/mnist-hardened/config.json
 	$(hardened) $(MNIST) --model mnist --eps 0.3 --start $(<D) --budget 30m
 
-$(OUT)/purifiers/fashion-mnist-hardened/config.json:
+$(OUT)/start/fashion-mnist-hardened/config.json:
 	$(hardened) $(FASHION) --model fashion-mnist --eps 0.1 --flip --budget 42m
+
+$(OUT)/purifiers/fashion-mnist-hardened/config.json: $(OUT)/start/fashion-mnist-hardened/config.json
+	$(hardened) $(FASHION) --model fashion-mnist --eps 0.1 --no-shift --start $(<D) --holdout 1000 --budget 56m
 
 $(OUT)/purifiers/cifar10-hardened/config.json:
 	$(hardened) $(CIFAR) --model cifar10 --eps 0.01 --flip --budget 65m
 
-$(OUT)/purifiers/cifar10-denoiser/config.json:
-	unperturb train purifier --seed 0 -o $(@D) --model cifar10 $(CIFAR) --recipe denoiser --sigma 0.4 \
-	    --flip --steps 2100 --batch-size 48
+$(OUT)/start/cifar10-denoiser/config.json:
+	$(denoiser) --seed 0 --budget 70m
+
+$(OUT)/purifiers/cifar10-denoiser/config.json: $(OUT)/start/cifar10-denoiser/config.json
+	$(denoiser) --seed 1 --start $(<D) --budget 13m

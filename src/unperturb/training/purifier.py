@@ -105,7 +105,8 @@ def train_purifier(
                 restorer.use_levels(choices[len(choices) // 2])
             return validation(restorer)
 
-        optimizers = optimizers_for(restorer, 2e-3, 0.015, 0.05)
+        pace = method.pace_on if start else 1
+        optimizers = optimizers_for(restorer, 2e-3 * pace, 0.015 * pace, 0.05)
         return Task(restorer, optimizers, loss, validate, None if choices or denoises else score)
 
     name = Path(getattr(model, "name", "") or type(model).__name__).name

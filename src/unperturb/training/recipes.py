@@ -84,6 +84,8 @@ class Recipe:
     """The restorer's settings, given the channels and the strength."""
     threat: Callable[[Validation, nn.Module], Sets] = Validation.unaware
     quantises: bool = False
+    pace_on: float = 1.0
+    """The share of the learning rate at which it trains on from other weights."""
 
 
 RECIPES = {
@@ -91,5 +93,5 @@ RECIPES = {
     "paper": Recipe(paper, lambda *_: {}, quantises=True),
     "comdefend": Recipe(comdefend, lambda channels, _: {"bits": 4 * channels}),
     "hardened": Recipe(hardened, hardened_network, Validation.adaptive),
-    "denoiser": Recipe(denoiser, denoiser_network, Validation.noise),
+    "denoiser": Recipe(denoiser, denoiser_network, Validation.noise, pace_on=0.2),
 }
