@@ -121,9 +121,12 @@ def _centred(values: Tensor) -> Tensor:
 
 
 def _blurred(images: Tensor, times: int) -> Tensor:
-    """By the binomial filter [1 2 1]/4, down and across."""
+    """By the binomial filter [1 2 1]/4, down and across. Sums of slices are faster than pooling."""
     for _ in range(times):
-        images = F.avg_pool2d(F.avg_pool2d(F.pad(images, (1,) * 4, "replicate"), 2, 1), 2, 1)
+        images = F.pad(images / 16, (1,) * 4, "replicate")
+        for _ in range(2):
+            images = images[..., 1:, :] + images[..., :-1, :]
+            images = images[..., 1:] + images[..., :-1]
     return images
 
 
