@@ -26,6 +26,7 @@ from unperturb.hardware import pick_device
 from unperturb.modules import predict
 from unperturb.pixels import psnr
 from unperturb.seeds import seeded
+from unperturb.specs import number
 
 RESTARTS, SHOWN, CPU_BATCH = 3, 8, 125
 
@@ -67,9 +68,9 @@ def kept_survivors(
     return torch.tensor(cached(path, functools.partial(survivors, s, attack, standing, eps)))
 
 
-def robust(s: SmallSet, checked: int) -> Iterator[Row]:
+def robust(s: SmallSet, checked: int, strengths: Sequence[float]) -> Iterator[Row]:
     size = CPU_BATCH if s.test[0].is_cpu else s.count
-    for eps in s.eps, *[8 / 255] * (s.name == "cifar10"):
+    for eps in strengths or (s.eps, *[8 / 255] * (s.name == "cifar10")):
         folder = s.work / s.name / f"hardened-{eps:.4f}-{s.count}"
         model, spec = unperturb.load_classifier(s.name, s.device), hardened(s)
         results = unperturb.evaluate(
@@ -131,12 +132,13 @@ def main() -> None:
     options = small_sets_parser(__doc__)
     options.add_argument("--tables", nargs="*", choices=HEADINGS, default=list(HEADINGS))
     options.add_argument("--autoattack", type=int, default=1000, help="images for AutoAttack")
+    options.add_argument("--eps", nargs="+", type=number, default=[], help="not each set's own")
     options.add_argument("--picture", type=Path, help="where to draw the outputs")
     a = options.parse_args()
     print(machine(pick_device(a.device)))
     sets = [SmallSet(name, a.data, a.work, a.images, a.device) for name in a.sets]
     for name in a.tables:
-        parts = (robust(s, a.autoattack) if name == "robust" else faithful(s) for s in sets)
+        parts = (robust(s, a.autoattack, a.eps) if name == "robust" else faithful(s) for s in sets)
         table(f"{name}, {a.images} images", HEADINGS[name], (r for part in parts for r in part))
     if a.picture:
         draw(sets, a.picture)
