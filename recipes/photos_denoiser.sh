@@ -1,4 +1,9 @@
 #!/bin/sh
 # The shipped denoiser for photos:  recipes/photos_denoiser.sh DATA/photos-train OUTPUT
-exec unperturb train purifier "$1" -o "$2" --model timm/resnet50.tv_in1k --recipe denoiser \
-    --sigma 0.25 --flip --seed 0 --holdout 24 --batch-size 4 --steps 4200
+set -e
+train() {
+    unperturb train purifier --model timm/resnet50.tv_in1k --recipe denoiser --sigma 0.21 \
+        --flip --seed 0 --holdout 24 "$@"
+}
+train "$1" -o "$2-start" --batch-size 4 --budget 10m
+train "$1" -o "$2" --batch-size 2 --budget 13m --start "$2-start"

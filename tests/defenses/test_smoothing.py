@@ -9,7 +9,8 @@ from torch import nn
 
 import unperturb
 from unperturb import UnperturbError, certify
-from unperturb.defenses.smoothing import least_probability
+from unperturb.defenses.smoothing import Smoothing, least_probability
+from unperturb.evaluation.plan import STANDARD_EPS
 from unperturb.images import read_picture
 
 
@@ -166,3 +167,9 @@ def test_a_denoiser_brings_its_own_sigma(linear, tmp_path):
     )
     assert given == own
     assert any(c.radius for c in own)
+
+
+@pytest.mark.parametrize("name", ["cifar10-denoiser", "photos-denoiser"])
+def test_a_shipped_denoiser_can_prove_the_default_radius(name):
+    smoothing = Smoothing.of([unperturb.purifier(f"restore:weights={name}")], None)
+    assert smoothing.largest_radius > STANDARD_EPS["l2"]

@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from helpers import Counting, photos
 
 from unperturb import Restorer, load_classifier, train_purifier
+from unperturb.datasets import as_dataset
 from unperturb.seeds import seeded
 from unperturb.training import hardened
+from unperturb.training.feed import Feed
 from unperturb.training.gist import gist_of, restored_with_gist
 from unperturb.training.lesson import Lesson
 from unperturb.training.recipes import RECIPES
@@ -38,6 +40,15 @@ def test_only_a_fresh_run_opens_with_the_encoder_alone(train, tmp_path, monkeypa
     assert train("c", eps=0.01, start=tmp_path / "a").network.tail.weight.any()
 
 
+def test_a_recipes_pace_scales_its_steps(train, monkeypatch):
+    def moved(name, share):
+        paced = replace(RECIPES["hardened"], pace=lambda *_: share)
+        monkeypatch.setitem(RECIPES, "hardened", paced)
+        return train(name, eps=0.1, steps=1).network.tail.weight.abs().max().item()
+
+    assert moved("slow", 0.25) == pytest.approx(moved("full", 1) / 4, rel=0.01)
+
+
 def test_a_denoiser_opens_with_the_encoder_and_then_meets_the_classifier(linear, tmp_path):
     def run(name, steps, **more):
         model, data = Counting(linear), (linear.images, linear.labels)
@@ -48,6 +59,30 @@ def test_a_denoiser_opens_with_the_encoder_and_then_meets_the_classifier(linear,
     assert run("a", 1) == (False, 0)
     assert run("b", 4) == (True, 1)
     assert run("c", 1, start=tmp_path / "a") == (True, 1)
+
+
+def test_a_large_images_denoiser_learns_patches_and_then_the_clean_logits():
+    images, seen = photos(2, 80), []
+
+    def loss(done, gain):
+        def model(given):
+            seen.append(given)
+            return gain * given.mean((2, 3))
+
+        with seeded(0):
+            lesson = Lesson(Restorer(3, width=8), model, 3, images, torch.zeros(2), 0.2, done, True)
+            return float(RECIPES["denoiser"].loss(lesson).detach())
+
+    assert loss(0.5, 1) == loss(0.5, 100) and not seen
+    assert loss(0.6, 1) < loss(0.6, 100)
+    assert [torch.equal(given, images) for given in seen] == [False, True] * 2
+
+
+def test_a_run_with_another_seed_holds_out_the_same_images(linear):
+    data = as_dataset(linear.images, linear, need_labels=False)
+    first, second = (Feed(data, linear, seed, 8, False, print) for seed in (1, 2))
+    assert torch.equal(*(feed.read(feed.held_out)[0] for feed in (first, second)))
+    assert not torch.equal(first.batch(0, 8)[0], second.batch(0, 8)[0])
 
 
 @pytest.mark.parametrize("halvings", [0, 1, 2])

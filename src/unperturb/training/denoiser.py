@@ -7,15 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unperturb.defenses.restore.restorer import Restorer
 from unperturb.defenses.smoothing import noisy
+from unperturb.modules import predict
 from unperturb.training.gist import gist_of, restored_with_gist
 from unperturb.training.lesson import Lesson
 
-# Larger images learn only pixels, from patches: the classifier's loss on a few is mostly noise.
+# Larger images open with the pixels of patches, since their labels are too few to teach an encoder.
 PATCH = 64
 # The encoder learns alone up to the first share, and the classifier joins at the second.
 OPENING, JOINING = 0.52, 0.55
-CONSISTENCY, ENTROPY = 10.0, 0.5
+CONSISTENCY, ENTROPY, LIKENESS = 10.0, 0.5, 0.3
 # With sharp logits, it learns to blur until the classifier is unsure.
 TEMPERATURE, SHARPNESS, PIXELS = 3.0, 4.0, 0.3
 
@@ -24,12 +26,28 @@ def denoiser_network(channels: int, sigma: float) -> dict[str, Any]:
     return {"width": 48, "depth": 2, "halvings": 2, "sigma": sigma}
 
 
+def denoiser_pace(restorer: Restorer, done: float, fresh: bool) -> float:
+    """At the full rate, a trained denoiser gets worse."""
+    return 1 if fresh else 0.2
+
+
 def denoiser(lesson: Lesson) -> Tensor:
-    if min(lesson.images.shape[-2:]) > PATCH:
-        patches = _patches(lesson.images)
-        return _pixels(lesson.restored(_drawn(lesson, patches)), patches)
+    loss = _for_large if min(lesson.images.shape[-2:]) > PATCH else _for_small
+    return loss(lesson, lesson.done if lesson.fresh else 1)
+
+
+def _for_large(lesson: Lesson, done: float) -> Tensor:
+    """The clean logits teach a thousand numbers an image, where a label would teach one."""
+    images = lesson.images if done >= JOINING else _patches(lesson.images)
+    restored = lesson.restored(_drawn(lesson, images))
+    if done < JOINING:
+        return _pixels(restored, images)
+    apart = F.mse_loss(lesson.model(restored.clamp(0, 1)), predict(lesson.model, images))
+    return _pixels(restored, images) + LIKENESS * (apart + 1e-6).log()
+
+
+def _for_small(lesson: Lesson, done: float) -> Tensor:
     twice = lesson.images.repeat(2, 1, 1, 1)
-    done = lesson.done if lesson.fresh else 1
     if done < OPENING:
         return _steady(gist_of(lesson, _drawn(lesson, twice)), lesson.labels, done / OPENING)
     restored, gist = restored_with_gist(lesson, _drawn(lesson, twice))

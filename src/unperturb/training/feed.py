@@ -48,7 +48,8 @@ class Feed:
                 f"{data.source} has {len(data)} images. With {holdout} held out for validation, "
                 "too few are left to train on."
             )
-        with seeded(seed, "split"):
+        # The same for every seed, so a run that starts from another's weights has never met these.
+        with seeded(0, "split"):
             order = torch.randperm(len(data))
         self.held_out, self.training = data.take(order[:holdout]), data.take(order[holdout:])
         self.plan = {

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unperturb.defenses.quantize import Quantize
+from unperturb.defenses.restore.restorer import Restorer
 from unperturb.pixels import psnr
 from unperturb.training.examples import Quick, attacked_through
 from unperturb.training.gist import restored_with_gist, under_attack
@@ -16,7 +17,8 @@ CURVE_PIECES, BLURS = 20, 3
 # A strong attack reaches its full ε after this share of the training.
 RAMP = 0.15
 # Against a faint one, the encoder learns alone for this share, at a fifth of the cost a step.
-OPENING = 1 / 3
+OPENING = 0.6
+SLOWING, SLOW_PACE = 0.25, 0.3
 TEMPERATURE, AGREEMENT = 2.5, 5.0
 # Clean images are kept this many decibels more faithful than rounding them would be.
 FIDELITY, FIDELITY_MARGIN = 0.4, 0.3
@@ -26,6 +28,11 @@ def hardened_network(channels: int, eps: float) -> dict[str, Any]:
     """A tone curve helps only where a perturbation spans one of its pieces."""
     lossy = {"curve": CURVE_PIECES} if eps * CURVE_PIECES >= 1 else {"blurs": BLURS}
     return {"width": 32 if channels == 1 else 48, "depth": 2, "halvings": 2} | lossy
+
+
+def hardened_pace(restorer: Restorer, done: float, fresh: bool) -> float:
+    """Against a faint attack, the loss soon stops falling at the full rate."""
+    return 1 if restorer.curve or (fresh and done < SLOWING) else SLOW_PACE
 
 
 def least_psnr(images: Tensor, eps: float) -> Tensor:
@@ -54,7 +61,7 @@ def _against_faint(lesson: Lesson) -> Tensor:
     """Attacked images look clean, so they alone teach. Agreement would only make it unsure."""
     if lesson.done < OPENING and lesson.fresh:
         return under_attack(lesson, lesson.eps * min(1, lesson.done / OPENING / RAMP))
-    restored, gist = restored_with_gist(lesson, _attacked(lesson, lesson.eps, 0, 3))
+    restored, gist = restored_with_gist(lesson, _attacked(lesson, lesson.eps, -2, 3))
     return (
         F.nll_loss(_log_probabilities(lesson, restored), lesson.labels)
         + F.cross_entropy(gist, lesson.labels)

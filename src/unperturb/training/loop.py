@@ -36,6 +36,8 @@ class Task:
     validate: Callable[[], Figures]
     score: Callable[[Figures], float] | None = None
     """The weights with the highest are kept. Without one, the last are."""
+    pace: Callable[[float], float] = lambda _: 1
+    """The share of the scheduled learning rate that it takes, given the share that is done."""
 
 
 @dataclass
@@ -73,7 +75,7 @@ class Loop:
         task.network.train()
         while stage.done < 1:
             warm = min((stage.done + 1e-3) / WARM_UP, (stage.step + 1) / WARM_UP_STEPS)
-            pace = min(warm, 1, (1 - stage.done) / COOL_DOWN)
+            pace = min(warm, 1, (1 - stage.done) / COOL_DOWN) * task.pace(stage.done)
             for optimizer, rate in zip(task.optimizers, rates, strict=True):
                 optimizer.param_groups[0]["lr"] = rate * pace
             batch = int(before["step"] + stage.step) * cluster.size() + cluster.rank()

@@ -105,9 +105,12 @@ def train_purifier(
                 restorer.use_levels(choices[len(choices) // 2])
             return validation(restorer)
 
-        pace = method.pace_on if start else 1
-        optimizers = optimizers_for(restorer, 2e-3 * pace, 0.015 * pace, 0.05)
-        return Task(restorer, optimizers, loss, validate, None if choices or denoises else score)
+        def pace(done: float) -> float:
+            return method.pace(restorer, done, not start)
+
+        optimizers = optimizers_for(restorer, 2e-3, 0.015, 0.05)
+        scoring = None if choices or denoises else score
+        return Task(restorer, optimizers, loss, validate, scoring, pace)
 
     name = Path(getattr(model, "name", "") or type(model).__name__).name
     plan = feed.plan | {

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unperturb.attacks.norms import each
+from unperturb.defenses.restore.restorer import Restorer
 from unperturb.hardware import fast_precision
 from unperturb.pixels import on_grid
-from unperturb.training.denoiser import denoiser, denoiser_network
+from unperturb.training.denoiser import denoiser, denoiser_network, denoiser_pace
 from unperturb.training.examples import climbed, gradient_of
-from unperturb.training.hardened import hardened, hardened_network
+from unperturb.training.hardened import hardened, hardened_network, hardened_pace
 from unperturb.training.lesson import Lesson
 from unperturb.training.validation import Sets, Validation
 
@@ -84,14 +85,14 @@ class Recipe:
     """The restorer's settings, given the channels and the strength."""
     threat: Callable[[Validation, nn.Module], Sets] = Validation.unaware
     quantises: bool = False
-    pace_on: float = 1.0
-    """The share of the learning rate at which it trains on from other weights."""
+    pace: Callable[[Restorer, float, bool], float] = lambda *_: 1
+    """Its share of the learning rate, given a lesson's `restorer`, `done` and `fresh`."""
 
 
 RECIPES = {
     "default": Recipe(default, lambda *_: {"gated": True}, quantises=True),
     "paper": Recipe(paper, lambda *_: {}, quantises=True),
     "comdefend": Recipe(comdefend, lambda channels, _: {"bits": 4 * channels}),
-    "hardened": Recipe(hardened, hardened_network, Validation.adaptive),
-    "denoiser": Recipe(denoiser, denoiser_network, Validation.noise, pace_on=0.2),
+    "hardened": Recipe(hardened, hardened_network, Validation.adaptive, pace=hardened_pace),
+    "denoiser": Recipe(denoiser, denoiser_network, Validation.noise, pace=denoiser_pace),
 }
