@@ -49,11 +49,8 @@ $(OUT)/start/fashion-mnist-hardened/config.json:
 $(OUT)/purifiers/fashion-mnist-hardened/config.json: $(OUT)/start/fashion-mnist-hardened/config.json
 	$(hardened) $(FASHION) --model fashion-mnist --eps 0.1 --no-shift --start $(<D) --holdout 1000 --budget 56m
 
-$(OUT)/start/cifar10-hardened/config.json:
-	$(hardened) $(CIFAR) --model cifar10 --eps 0.01 --flip --budget 65m
-
-$(OUT)/purifiers/cifar10-hardened/config.json: $(OUT)/start/cifar10-hardened/config.json
-	$(hardened) $(CIFAR) --model cifar10 --eps 0.01 --flip --seed 1 --start $(<D) --budget 20m
+$(OUT)/purifiers/cifar10-hardened/config.json:
+	$(hardened) $(CIFAR) --model cifar10 --eps 0.01 --flip --budget 66m
 
 $(OUT)/start/cifar10-denoiser/config.json:
 	$(denoiser) --seed 0 --budget 70m
