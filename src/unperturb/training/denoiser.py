@@ -38,10 +38,11 @@ def denoiser(lesson: Lesson) -> Tensor:
 
 def _for_large(lesson: Lesson, done: float) -> Tensor:
     """The clean logits teach a thousand numbers an image, where a label would teach one."""
-    images = lesson.images if done >= JOINING else _patches(lesson.images)
-    restored = lesson.restored(_drawn(lesson, images))
+    images = lesson.images
     if done < JOINING:
-        return _pixels(restored, images)
+        patches = _patches(images)
+        return _pixels(lesson.restored(_drawn(lesson, patches)), patches)
+    restored = lesson.restored(_drawn(lesson, images))
     apart = F.mse_loss(lesson.model(restored.clamp(0, 1)), predict(lesson.model, images))
     return _pixels(restored, images) + LIKENESS * (apart + 1e-6).log()
 

@@ -69,9 +69,9 @@ def _against_faint(lesson: Lesson) -> Tensor:
     )
 
 
-def _attacked(lesson: Lesson, eps: float, fewest: int, most: int) -> Tensor:
-    """The attack takes more steps as the training goes on."""
-    steps = max(1, round(fewest + (most - fewest) * lesson.done))
+def _attacked(lesson: Lesson, eps: float, first: int, last: int) -> Tensor:
+    """Its steps rise from `first` to `last` over the training, but it always takes one."""
+    steps = max(1, round(first + (last - first) * lesson.done))
     defended = nn.Sequential(Quick(lesson.restorer), lesson.model)
     return attacked_through(defended, lesson.images, lesson.labels, eps, steps)
 
